@@ -2,6 +2,7 @@ import compileall
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, closing
@@ -21,8 +22,20 @@ settings.load_profile("quick")
 GPUMON = [sys.executable, "-m", "gpumon"]
 
 
+def _stop_passing_on_ignored_signals():
+    """Give child processes the default action for signals that pytest was started ignoring.
+
+    `nohup` ignores SIGHUP, and a shell's `&` ignores SIGINT and SIGQUIT. A child inherits an
+    ignored signal but not a handler, so with a handler that does nothing pytest still survives.
+    """
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: None)
+
+
 def pytest_configure(config):
-    """Where Python may not cache bytecode, each of the many subprocesses would compile gpumon."""
+    _stop_passing_on_ignored_signals()
+    # Where Python may not cache bytecode, each of the many subprocesses would compile gpumon.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(Path(__file__).parents[1] / "gpumon", quiet=2)
 

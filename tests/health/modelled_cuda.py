@@ -111,6 +111,10 @@ class Model:
 
 
 def _install(model, worker):
+    import torch
+
+    # On some CPUs torch gives low precisions to oneDNN, which lacks AMD's fp8 type.
+    torch.backends.mkldnn.enabled = False
     gemm, real_product = worker("benchmarks.gemm"), worker("benchmarks.matmul").Product
 
     def small_product(device, precision, shape, *layout):
