@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpumon.bench.busy import occupants
-from gpumon.bench.visibility import Visibility, visibility
+from gpumon.bench.visibility import variable_names, visibility
 from gpumon.bench.worker.failures import Failure, failed, skipped
 from gpumon.bench.worker.protocol import GpuSpec, Setup
 from gpumon.telemetry import host_limits
 from gpumon.telemetry.device import CPU, Device
 from gpumon.telemetry.readings import Gpu, Host, Instance
 from gpumon.telemetry.source import Inventory
+from gpumon.telemetry.variables import Visibility
+from gpumon.telemetry.vendors import vendor_of
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,15 @@ def _visibility(target: Target, inventory: Inventory) -> Visibility:
 def hard_obstacle(target: Target, inventory: Inventory) -> Failure | None:
     """What keeps a burst off the GPU whatever the user says."""
     gpu = target.reading(inventory.gpus)
-    amd = gpu.vendor == "amd"
+    backend = vendor_of(gpu).torch_backend
     if _visibility(target, inventory) == "hidden":
-        variable = "ROCR_, HIP_ or CUDA_VISIBLE_DEVICES" if amd else "CUDA_VISIBLE_DEVICES"
-        return skipped("not_visible", f"Outside {variable}.", "Add it there to use it.")
-    if gpu.state != "ok" or (gpu.pci_bus_id if amd else gpu.uuid) is None:
-        nameless = "without a PCI address" if amd else "without a UUID"
-        state = gpu.state if gpu.state != "ok" else nameless
+        return skipped("not_visible", f"Outside {variable_names(gpu)}.", "Add it there to use it.")
+    if backend is None:
+        return skipped("unsupported", "Bursts cannot run on this vendor's GPUs.")
+    # The worker finds a GPU by this name.
+    name, label = (gpu.uuid, "UUID") if backend == "cuda" else (gpu.pci_bus_id, "PCI address")
+    if gpu.state != "ok" or name is None:
+        state = gpu.state if gpu.state != "ok" else f"without a {label}"
         return failed("gpu_unreadable", f"The GPU is {state}; see `gpumon status`.")
     if gpu.compute_mode == "prohibited":
         return skipped("prohibited", "Its compute mode forbids all work; ask its administrator.")
@@ -120,11 +124,13 @@ def describe(target: Target, inventory: Inventory, listed: Sequence[str]) -> Gpu
     """`listed` are the UUIDs that `worker_setup` showed the worker."""
     gpu = target.gpu
     assert gpu is not None
+    backend = vendor_of(gpu).torch_backend
+    assert backend is not None
     place = listed.index(target.uuid) if target.uuid in listed else None
     return GpuSpec(
         target.device,
         target.uuid,
-        gpu.vendor,
+        backend,
         gpu.pci_bus_id,
         place,
         inventory.cuda_version,
@@ -135,7 +141,7 @@ def describe(target: Target, inventory: Inventory, listed: Sequence[str]) -> Gpu
 def _uuids_to_list(target: Target, inventory: Inventory) -> list[str]:
     """Empty where the user's own variables have to stand."""
     usable = [each for each in target.members or [target] if not hard_obstacle(each, inventory)]
-    if any(each.gpu is None or each.gpu.vendor == "amd" for each in usable):
+    if any(each.gpu is None or vendor_of(each.gpu).torch_backend != "cuda" for each in usable):
         return []
     if any(_visibility(each, inventory) != "visible" for each in usable):
         return []

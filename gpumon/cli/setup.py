@@ -130,7 +130,7 @@ def _is_agreed(offer: Offer, arguments: argparse.Namespace) -> bool:
 def _offer(hardware: Hardware) -> Offer | None:
     if offer := offer_for(hardware):
         return offer
-    builds = "a build for ROCm" if any(each.vendor == "amd" for each in hardware.cards) else "one"
+    builds = "a build for ROCm" if any(card.backend == "rocm" for card in hardware.cards) else "one"
     output.say(
         f"PyPI has no torch for this machine and Python {sys.version.split()[0]}. Install {builds} "
         "in any environment (see pytorch.org/get-started), and activate that."

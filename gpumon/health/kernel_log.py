@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from gpumon.telemetry import clock
 from gpumon.telemetry.readings import Xid
+from gpumon.telemetry.vendors import VENDORS
 
 # Domain, bus and device: the log leaves the function out.
 Address = tuple[int, int, int]
@@ -18,7 +19,7 @@ _DMESG = ("dmesg",)
 # Many systems keep dmesg for root, yet let administrators' groups read the journal. It also goes
 # further back. Newest first, so that what is cut off by the time limit is the oldest.
 _JOURNAL = ("journalctl", "--dmesg", "--quiet", "--reverse", "--output=short-monotonic")
-_SEARCH = "--grep=NVRM|SXid|^Linux version"
+_SEARCH = "--grep=^Linux version|" + "|".join(filter(None, (v.kernel_log_pattern for v in VENDORS)))
 _PATIENCE_SECONDS = 2.0
 # The GPU's driver is not loaded sooner.
 _BOOT_SECONDS = 1.0

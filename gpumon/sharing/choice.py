@@ -18,6 +18,7 @@ from gpumon.telemetry.occupancy import compute_processes
 from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.topology import Distance
 from gpumon.telemetry.usage import NOTABLE_BYTES
+from gpumon.telemetry.vendors import vendor_of
 
 Cause = Literal[
     "out_of_scope", "unusable", "too_small", "failing", "busy", "held", "claimed", "queued"
@@ -113,14 +114,5 @@ def choose(free: Sequence[Gpu], count: int, doubtful: Collection[int] = ()) -> l
 
 def variables(chosen: Sequence[Gpu]) -> Mapping[str, str]:
     """By UUID, since CUDA and ROCm number GPUs in their own ways."""
-    listed = ",".join(gpu.uuid or str(gpu.index) for gpu in chosen)
-    if chosen[0].vendor != "amd":
-        by_bus = {} if all(gpu.uuid for gpu in chosen) else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        return {"CUDA_VISIBLE_DEVICES": listed, **by_bus}
-    # These two choose among what ROCr lets through.
-    every = ",".join(map(str, range(len(chosen))))
-    return {
-        "ROCR_VISIBLE_DEVICES": listed,
-        "HIP_VISIBLE_DEVICES": every,
-        "CUDA_VISIBLE_DEVICES": every,
-    }
+    variables = vendor_of(chosen[0]).variables
+    return variables.for_command(chosen) if variables else {}

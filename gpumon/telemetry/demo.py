@@ -99,6 +99,7 @@ def _gpu(index: int, seconds: float) -> Gpu:
             index=index,
             uuid=f"GPU-00000000-0000-0000-0000-{index:012x}",
             name="Simulated H100",
+            vendor="nvidia",
             utilization_percent=round(100 * load),
             memory_used_bytes=round(work.used_mib) * MIB,
             memory_total_bytes=_TOTAL_MIB * MIB,

@@ -1,59 +1,50 @@
 """This machine's GPUs, of whichever vendors it has."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from gpumon.telemetry import clock, sysfs
-from gpumon.telemetry.nvml.source import NvmlSource
-from gpumon.telemetry.reader_thread import ReaderThread, read_all
+from gpumon.telemetry import clock
+from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.source import Inventory, ReadOrder, Source
-from gpumon.telemetry.sysfs import read_text
-
-if TYPE_CHECKING:
-    from gpumon.telemetry.amd.card import AmdCard
+from gpumon.telemetry.vendors import VENDORS
 
 _LEAST_PATIENCE_SECONDS = 0.05
 
 
-class _WithAmd:
-    """AMD GPUs are numbered after NVIDIA's, so that those keep nvidia-smi's numbers."""
+class _AllVendors:
+    """Reads several vendors' sources as one, and numbers their GPUs one vendor after another."""
 
     simulated = False
 
-    def __init__(self, nvidia: Source, cards: "list[AmdCard]", version: str | None) -> None:
-        self._nvidia = nvidia
-        self._readers = [ReaderThread(card) for card in cards]
-        self._driver = f"amdgpu {version}" if version else "amdgpu"
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = sources
 
     def wait_until_started(self, timeout: float) -> bool:
-        return self._nvidia.wait_until_started(timeout)
+        return all(source.wait_until_started(timeout) for source in self._sources)
 
     def read(self, order: ReadOrder) -> Inventory:
         deadline = clock.running() + order.patience
-        inventory = self._nvidia.read(order)
-        if inventory.driver_state == "starting":
-            return inventory
-        left = max(_LEAST_PATIENCE_SECONDS, deadline - clock.running())
-        first = len(inventory.gpus)
-        cards = read_all(self._readers, replace(order, patience=left), first)
-        gpus = inventory.gpus + tuple(replace(gpu, index=first + i) for i, gpu in enumerate(cards))
-        if inventory.driver_state != "failed" and not first:
-            return Inventory("ok", self._driver, gpus=gpus)
-        return replace(inventory, gpus=gpus)
+        inventories = []
+        gpus: list[Gpu] = []
+        for source in self._sources:
+            first = len(gpus)
+            patience = max(_LEAST_PATIENCE_SECONDS, deadline - clock.running())
+            on_show = None if order.on_show is None else order.on_show - first
+            inventory = source.read(replace(order, patience=patience, on_show=on_show))
+            if inventory.driver_state == "starting":
+                return inventory  # the later GPUs' numbers depend on how many it has
+            inventories.append(inventory)
+            gpus += (replace(gpu, index=first + n) for n, gpu in enumerate(inventory.gpus))
+        # A snapshot describes one driver: the first that has GPUs or has failed.
+        in_use = (found for found in inventories if found.gpus or found.driver_state == "failed")
+        return replace(next(in_use, inventories[0]), gpus=tuple(gpus))
 
     def close(self) -> None:
-        self._nvidia.close()
-        for reader in self._readers:
-            reader.close()
+        for source in self._sources:
+            source.close()
 
 
 def open_source(gpm: bool = True) -> Source:
-    nvidia = NvmlSource(gpm)
-    root = sysfs.root()
-    if not (root / "sys/module/amdgpu").exists():
-        return nvidia
-    from gpumon.telemetry.amd.card import find_cards
-
-    cards = find_cards(root)
-    version = read_text(root / "sys/module/amdgpu/version")
-    return _WithAmd(nvidia, cards, version) if cards else nvidia
+    """Start reading every GPU of this machine. `gpm` allows the use of profiling counters."""
+    sources = [source for vendor in VENDORS if (source := vendor.open_source(gpm))]
+    return sources[0] if len(sources) == 1 else _AllVendors(sources)

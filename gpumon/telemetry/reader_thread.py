@@ -7,7 +7,7 @@ from typing import Protocol
 
 from gpumon.telemetry import clock
 from gpumon.telemetry.readings import Gpu
-from gpumon.telemetry.source import SILENCE_SECONDS, Depth, ReadOrder
+from gpumon.telemetry.source import SILENCE_SECONDS, Depth, Inventory, ReadOrder
 
 # A reading that missed its own sample may stand in for the next one, if it is this recent or
 # the samples are further apart.
@@ -95,9 +95,29 @@ class ReaderThread:
                 self._card.read_slowly()
 
 
-def read_all(readers: Sequence[ReaderThread], order: ReadOrder, first: int = 0) -> tuple[Gpu, ...]:
-    """Read the GPUs side by side. `first` is the index of the first one."""
+def read_all(readers: Sequence[ReaderThread], order: ReadOrder) -> tuple[Gpu, ...]:
+    """Read all the GPUs at the same time."""
     deadline = clock.running() + order.patience
-    numbers = [reader.ask(order.depth(first + i)) for i, reader in enumerate(readers)]
+    numbers = [reader.ask(order.depth(index)) for index, reader in enumerate(readers)]
     pairs = zip(readers, numbers, strict=True)
     return tuple(reader.answer(number, deadline, order) for reader, number in pairs)
+
+
+class CardSource:
+    """A source for a fixed list of cards, whose driver needs no starting."""
+
+    simulated = False
+
+    def __init__(self, cards: Sequence[Card], driver: str) -> None:
+        self._readers = [ReaderThread(card) for card in cards]
+        self._driver = driver
+
+    def wait_until_started(self, timeout: float) -> bool:
+        return True
+
+    def read(self, order: ReadOrder) -> Inventory:
+        return Inventory("ok", self._driver, gpus=read_all(self._readers, order))
+
+    def close(self) -> None:
+        for reader in self._readers:
+            reader.close()

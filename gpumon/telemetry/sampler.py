@@ -25,6 +25,7 @@ from gpumon.telemetry.source import (
     ReadOrder,
     Source,
 )
+from gpumon.telemetry.vendors import vendor_of
 
 # A burst lasts a few seconds, so one sample a second would barely see it.
 BURST_INTERVAL_SECONDS = 0.2
@@ -195,7 +196,7 @@ class Sampler:
 
 
 def _with_host_memory(gpu: Gpu, host: Host) -> Gpu:
-    if not gpu.memory_shared or gpu.vendor == "amd":  # whose driver says what it may borrow
+    if not gpu.memory_shared or vendor_of(gpu).reports_shared_memory:
         return gpu
     used, total = host.memory_used_bytes, host.memory_total_bytes
     return replace(gpu, memory_used_bytes=used, memory_total_bytes=total)

@@ -170,7 +170,7 @@ def test_a_compat_package_lets_a_newer_build_run(own, new, monkeypatch, tmp_path
     ],
 )
 def test_which_kernels_run_on_which_card(kernels, capability, suits):
-    hardware = Hardware((Card("card", "nvidia", capability),), "570", "12.8")
+    hardware = Hardware((Card("card", "cuda", capability),), "570", "12.8")
     assert (not hardware.objections(Torch("2.9", "12.9", None, tuple(kernels.split())))) is suits
 
 

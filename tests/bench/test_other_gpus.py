@@ -24,7 +24,9 @@ AMD = [
     for i, bus in enumerate((0x1B, 0x3D))
 ]
 PARTS = (Instance(0, "MIG-aa", processes=(Process(42),)), Instance(1, "MIG-bb", processes=()))
-SPLIT = Gpu(0, "GPU-0", mig_enabled=True, instances=PARTS, processes=(Process(42),))
+SPLIT = Gpu(
+    0, "GPU-0", vendor="nvidia", mig_enabled=True, instances=PARTS, processes=(Process(42),)
+)
 
 
 class FixedSource:

@@ -34,8 +34,8 @@ def test_the_worker_is_not_its_own_company():
     assert is_shared(Gpu(0), frozenset()) is None
 
 
-ALIKE = [Gpu(i, f"GPU-{i}abc", "H100") for i in range(3)]
-MIXED = [*ALIKE[:2], Gpu(2, "GPU-2abc", "T4")]
+ALIKE = [Gpu(i, f"GPU-{i}abc", "H100", vendor="nvidia") for i in range(3)]
+MIXED = [*ALIKE[:2], Gpu(2, "GPU-2abc", "T4", vendor="nvidia")]
 
 
 @pytest.mark.parametrize(
@@ -64,5 +64,5 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(gpus, listed, order, expe
     ],
 )
 def test_consent_does_not_lift_every_obstacle(readings, cause):
-    gpu = Gpu(0, "GPU-0", **readings)
+    gpu = Gpu(0, "GPU-0", vendor="nvidia", **readings)
     assert obstacle(Target.of_gpu(gpu, may_share=True), Inventory("ok", gpus=(gpu,))).cause == cause

@@ -162,7 +162,7 @@ def test_an_install_that_fails_leaves_nothing(lite, tmp_path):
 def test_the_offer_fits_the_card_and_the_driver(monkeypatch, processor, capability, cuda, version):
     monkeypatch.setattr(platform, "machine", lambda: processor)
     monkeypatch.setattr("sys.version_info", (3, 12))
-    offer = offer_for(Hardware((Card("card", "nvidia", capability),), "driver", cuda))
+    offer = offer_for(Hardware((Card("card", "cuda", capability),), "driver", cuda))
     assert (offer and offer.torch.version) == version
 
 

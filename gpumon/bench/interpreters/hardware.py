@@ -9,6 +9,7 @@ from gpumon.bench.worker.devices import torch_build
 from gpumon.bench.worker.devices.torch_build import Build, version_pair
 from gpumon.bench.worker.failures import Failure
 from gpumon.telemetry.readings import Gpu, Snapshot
+from gpumon.telemetry.vendors import vendor_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Torch:
 @dataclass(frozen=True)
 class Card:
     name: str | None
-    vendor: str | None
+    # The kind of torch build that drives it.
+    backend: str
     compute_capability: tuple[int, int] | None
 
 
@@ -67,7 +69,11 @@ class Hardware:
 
         # After --gpus the list is partial, and an index may seem to name nothing.
         gpus = list(filter(is_visible, snapshot.gpus)) or snapshot.gpus
-        cards = (Card(each.name, each.vendor, each.compute_capability) for each in gpus)
+        cards = (
+            Card(gpu.name, backend, gpu.compute_capability)
+            for gpu in gpus
+            if (backend := vendor_of(gpu).torch_backend)
+        )
         return cls(tuple(dict.fromkeys(cards)), snapshot.driver, snapshot.cuda_version)
 
     def objections(self, torch: Torch) -> list[Failure]:
@@ -76,7 +82,7 @@ class Hardware:
 
     def _objection(self, torch: Torch, card: Card) -> Failure | None:
         build, capability = Build(torch.version, torch.cuda, torch.hip), card.compute_capability
-        if card.vendor == "amd":
+        if card.backend == "rocm":
             return None if torch.hip else torch_build.not_for_amd(build)
         if torch.cuda is None:
             return torch_build.not_for_nvidia(build, self.cuda_version)

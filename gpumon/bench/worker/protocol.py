@@ -39,7 +39,8 @@ class GpuSpec:
 
     device: str
     uuid: str | None
-    vendor: str | None = None
+    # The kind of torch build that drives it: "cuda" or "rocm".
+    backend: str = "cuda"
     pci_bus_id: str | None = None
     # In the CUDA_VISIBLE_DEVICES that the parent wrote, if it wrote one.
     place: int | None = None

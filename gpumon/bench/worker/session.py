@@ -71,7 +71,7 @@ class Session:
 
             limit_threads(self.setup.cores)
             self.ask(Paused("opening"))
-            self._gpus[gpu.device] = (Rocm if gpu.vendor == "amd" else Cuda)(gpu)
+            self._gpus[gpu.device] = {"cuda": Cuda, "rocm": Rocm}[gpu.backend](gpu)
             self.ask(Paused("opened"))
         return self._gpus[gpu.device]
 

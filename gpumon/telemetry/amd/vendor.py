@@ -1,0 +1,37 @@
+"""AMD as a vendor."""
+
+from gpumon.telemetry import sysfs
+from gpumon.telemetry.amd.variables import RocmVariables
+from gpumon.telemetry.reader_thread import CardSource
+from gpumon.telemetry.source import Source
+from gpumon.telemetry.vendor import Vendor
+
+
+def _open_source(gpm: bool) -> Source | None:
+    root = sysfs.root()
+    if not (root / "sys/module/amdgpu").exists():
+        return None
+    from gpumon.telemetry.amd.card import find_cards
+
+    cards = find_cards(root)
+    version = sysfs.read_text(root / "sys/module/amdgpu/version")
+    return CardSource(cards, f"amdgpu {version}" if version else "amdgpu") if cards else None
+
+
+AMD = Vendor(
+    "amd",
+    _open_source,
+    reports_shared_memory=True,
+    kernel_log_pattern="amdgpu",
+    variables=RocmVariables(),
+    torch_backend="rocm",
+    # amd-smi numbers the GPUs in its own way, so they are named by their PCI address.
+    commands={
+        "reset": "sudo amd-smi reset --gpureset -g {gpu.pci_bus_id}",
+        "unlock_clocks": "sudo amd-smi reset --clocks -g {gpu.pci_bus_id}",
+        "restore_power_limit": "sudo amd-smi reset --power-cap -g {gpu.pci_bus_id}",
+        "show_details": "amd-smi metric -g {gpu.pci_bus_id}",
+        "show_links": "amd-smi xgmi",
+        "show_topology": "amd-smi topology",
+    },
+)
