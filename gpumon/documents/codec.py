@@ -39,8 +39,10 @@ def timestamp(moment: datetime) -> str:
 
 def plain(value: Any) -> Any:
     """`value` in JSON's own types. NaN and the infinities become null."""
-    if value is None or isinstance(value, (str, int)):
+    if value is None or isinstance(value, int):
         return value
+    if isinstance(value, str):
+        return str(value)  # msgspec refuses subclasses, such as `Device`
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, (list, tuple)):

@@ -229,3 +229,10 @@ def test_a_stall_shows_in_a_recording_whose_digests_hold_only_peaks():
         )
     assert all((each.low, each.high) == (0, 100) and 40 < each.mean < 60 for each in stalling)
     assert means(steady) == [100] * 6
+
+
+def test_a_burst_is_kept_in_the_digest_of_its_block(tmp_path):
+    stored = gzip.decompress((STORED / "bursts.jsonl.gz").read_bytes()).splitlines(True)
+    burst = next(line for line in stored if b'"kind": "result"' in line)
+    summary = summary_of(write(tmp_path / "a.jsonl", [*job(1), burst, *job(30)]))
+    assert (summary["samples"], len(summary["results"])) == (31, 1)
