@@ -511,6 +511,15 @@ class Gpu:
     def label(self) -> str:
         return f"GPU {self.index}"
 
+    @property
+    def remark(self) -> str | None:
+        """A fault that `state` alone does not describe, as a sentence; or "asleep"."""
+        from gpumon.telemetry import problems  # which imports this module
+
+        if self.fault:
+            return str(problems.of_gpu(self))
+        return "asleep" if self.asleep else None
+
     def instance_device(self, instance: Instance) -> Device:
         return Device.of(self.index, instance.index)
 

@@ -1,13 +1,14 @@
 """What a program can depend on, found by running the real commands.
 
-`released.json` is what this gave at the last release. Add to it after a release; never take away.
+`released.json` holds all that this gave at any release. Add to it after a release; never take away.
 """
 
-import dataclasses
+import dis
 import inspect
 import json
 import re
 import subprocess
+import typing
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ import gpumon
 from tests.conftest import GPUMON
 
 COMMANDS = ("", "status", "bench", "check", "log", "replay", "compare", "serve", "completion")
+COMMANDS += ("why", "free", "history", "setup")
 # Objects whose keys are data, such as GPU models.
 _BY_NAME = ("nodes[].gpus",)
 _KINDS = {bool: "boolean", int: "number", float: "number", str: "text"}
@@ -26,7 +28,7 @@ def run(*words, environment=None):
 
 
 def fields(value, path=""):
-    """Each field's path, and the type of each that has a value."""
+    """Return the path of every field, and also its type where it has a value."""
     if isinstance(value, dict) and not path.endswith(_BY_NAME):
         return {path}.union(*(fields(item, f"{path}.{key}") for key, item in value.items()))
     if isinstance(value, list):
@@ -37,27 +39,60 @@ def fields(value, path=""):
 def flags():
     def of(command):
         usage = run(*command.split(), "--help").stdout
-        return {f"{command} {flag}" for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", usage)}
+        return {
+            f"{command} {flag}"
+            for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*|(?<=\[)-[a-z]", usage)
+        }
 
     with ThreadPoolExecutor(2) as pool:
         return set().union(*pool.map(of, COMMANDS))
 
 
+def _own_classes(annotation):
+    """Yield the classes of gpumon's own that a type annotation mentions."""
+    if inspect.isclass(annotation) and annotation.__module__.startswith("gpumon."):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _own_classes(argument)
+
+
+def _attributes(path, annotation, visited=()):
+    """Yield the path to each field, property and method that a value of this type leads to.
+
+    A class that gpumon does not export is known only by its path, so it may be renamed.
+    """
+    for cls in _own_classes(annotation):
+        if cls in visited or (cls.__name__ in gpumon.__all__ and cls.__name__ != path):
+            continue
+        types = typing.get_type_hints(cls)
+        for name, member in vars(cls).items():
+            getter = member.fget if isinstance(member, property) else member
+            returns = typing.get_type_hints(getter) if inspect.isfunction(getter) else {}
+            types.setdefault(name, returns.get("return"))
+        if inspect.isfunction(cls.__init__):
+            for step in dis.get_instructions(cls.__init__):
+                if step.opname == "STORE_ATTR":
+                    types.setdefault(step.argval, None)
+        for name, inner in types.items():
+            if not name.startswith("_"):
+                yield f"{path}.{name}"
+                yield from _attributes(f"{path}.{name}", inner, (*visited, cls))
+
+
 def exports():
-    found = set(gpumon.__all__)
+    """Return the exported names, their optional parameters, and every attribute they lead to."""
+    names = set(gpumon.__all__)
     for name in gpumon.__all__:
         if inspect.isfunction(value := getattr(gpumon, name)):
-            parameters = enumerate(inspect.signature(value).parameters.values())
-            found |= {
-                f"{name}({each.name}={each.default!r})"
-                + ("" if each.kind is each.KEYWORD_ONLY else f" at {place}")
-                for place, each in parameters
-                if each.default is not each.empty
+            names |= {
+                f"{name}({parameter.name}={parameter.default!r})"
+                + ("" if parameter.kind is parameter.KEYWORD_ONLY else f" at {place}")
+                for place, parameter in enumerate(inspect.signature(value).parameters.values())
+                if parameter.default is not parameter.empty
             }
-        elif dataclasses.is_dataclass(value):
-            public = (each for each in dataclasses.fields(value) if not each.metadata)
-            found |= {f"{name}.{each.name}" for each in public}
-    return found
+            value = typing.get_type_hints(value)["return"]
+        names.update(_attributes(name, value))
+    return names
 
 
 def metrics(environment):
@@ -75,7 +110,7 @@ def metrics(environment):
 
 
 def sick_node(node):
-    """Four GPUs that between them fill every field."""
+    """Set up four GPUs that between them fill every field."""
     node.scene.set("gpu", fan_percent=40, utilization=50)
     node.scene.set("gpu 2", ecc_uncorrected=1, mig_mode=1)
     node.scene.set("mig 2 0", name="MIG 1g.10gb", uuid="MIG-1", memory_total_mib=9000)
@@ -88,37 +123,41 @@ def sick_node(node):
 
 
 def documents(node, folder):
-    """Every kind of JSON and CSV, by a name for it."""
+    """Run the commands that print JSON or CSV, and return their output by a file name."""
     words, environment = node.command()
-    python, found = words[-2:], {}
+    python, printed = words[-2:], {}
 
     def keep(name, *words):
-        found[name] = run(*words, environment=environment).stdout
+        printed[name] = run(*words, environment=environment).stdout
 
     keep("status.json", "status", "--json")
     keep("check.json", "check", "--json", "--duration", "1", "--gpus", "0,1,3", *python)
     bench = ["bench", "gemm", "--gpus", "0,1,3", "--num-iterations", "3", *python, "--json"]
     keep("bench.json", *bench, "--output", folder / "bench.csv")
-    found["bench.csv"] = (folder / "bench.csv").read_text()
+    printed["bench.csv"] = (folder / "bench.csv").read_text()
     keep("list.json", "bench", "--list", "--json")
     keep("error.json", "bench", "nothing", "--json")
     keep("log.csv", "log", "--format", "csv", "--count", "3", "--interval", "0.2")
     recording = folder / "log.jsonl"
     run("log", "--output", recording, "--count", "3", "--interval", "0.2", environment=environment)
-    found["log.json"] = recording.read_text().splitlines()[-1]
+    printed["log.json"] = recording.read_text().splitlines()[-1]
     keep("summary.json", "replay", recording, "--json")
+    keep("why.json", "why", recording, "--json")
+    keep("free.json", "free", "--json")
+    keep("history.json", "history", "--json")
+    keep("setup.json", "setup", "--json")
     for name in ("check.json", "bench.json"):
-        (folder / name).write_text(found[name])
+        (folder / name).write_text(printed[name])
     keep("comparison.json", "compare", "--json", folder / "check.json", folder / "bench.json")
-    return found
+    return printed
 
 
-def contents(found):
-    """Scripts count a CSV's columns, so each has its place."""
+def contents(printed):
+    """Return the JSON fields, and the CSV columns with their positions, which scripts rely on."""
     return {
-        f"{name} {each}"
-        for name, text in found.items()
-        for each in (
+        f"{name} {field}"
+        for name, text in printed.items()
+        for field in (
             fields(json.loads(text))
             if name.endswith(".json")
             else enumerate(text.partition("\n")[0].split(","))

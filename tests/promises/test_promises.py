@@ -1,9 +1,10 @@
 """Programs written against a release keep working, and what it stored keeps opening.
 
-`stored/` was written by the release of commit 34f4341, on the stand-in driver. Beside each input is
-what that release made of it. None of these files may change.
+Each folder in `stored/` was written on the stand-in driver by the release that it is named after.
+Beside each input is what that release made of it. None of these files may change.
 """
 
+import dataclasses
 import json
 import os
 import shutil
@@ -11,27 +12,34 @@ from pathlib import Path
 
 import pytest
 
+from gpumon import Diagnosis, Gpu
 from tests.health.nodes import Node
 from tests.promises import surface
 
-STORED = Path(__file__).with_name("stored")
+RELEASES = sorted(Path(__file__).with_name("stored").iterdir())
+STORED = Path(__file__).with_name("stored") / "34f4341"
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 
 
-def missing(kind, found):
-    return set(RELEASED[kind]) - found
+def missing(kind, present):
+    return set(RELEASED[kind]) - present
 
 
 def keeps(new, old):
-    """Whether `new` says all that `old` does. Sentences may change, and findings be added."""
+    """Return whether `new` holds all that `old` does. Prose may change, and findings be added."""
     if isinstance(old, dict):
         prose = ("message", "advice", "notes", "problems")
         return all(k in new and (k in prose or keeps(new[k], old[k])) for k in old)
     if isinstance(old, list) and old and isinstance(old[0], dict) and "rule" in old[0]:
-        return all(any(keeps(each, finding) for each in new) for finding in old)
+        return all(any(keeps(candidate, finding) for candidate in new) for finding in old)
     if isinstance(old, list):
         return len(new) == len(old) and all(map(keeps, new, old))
     return new == old
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def stored(request):
+    return request.param
 
 
 @pytest.fixture
@@ -45,6 +53,19 @@ def test_every_command_keeps_its_flags():
 
 def test_the_package_keeps_its_exports():
     assert not missing("exports", surface.exports())
+
+
+@pytest.mark.parametrize(
+    ("fields", "remark"),
+    [
+        ({}, None),
+        ({"state": "lost"}, None),
+        ({"state": "lost", "fault": "needs_reset"}, "needs a reset. Reset it, or reboot."),
+        ({"asleep": True}, "asleep"),
+    ],
+)
+def test_a_gpu_keeps_its_remark(fields, remark):
+    assert Gpu(0, **fields).remark == remark
 
 
 def test_every_metric_keeps_its_name_and_labels(node):
@@ -62,29 +83,34 @@ def test_exit_codes_keep_their_meaning(gpumon, machine, words, changes, code):
 
 
 @pytest.mark.parametrize("name", ["recording.jsonl.gz", "bursts.jsonl.gz", "log.csv"])
-def test_a_stored_recording_sums_up_as_it_did(gpumon, name):
-    then = json.loads((STORED / f"{name.partition('.')[0]}.summary.json").read_text())
-    assert keeps(gpumon("replay", STORED / name, "--json").json, then)
+def test_a_stored_recording_sums_up_as_it_did(gpumon, stored, name):
+    then = json.loads((stored / f"{name.partition('.')[0]}.summary.json").read_text())
+    # A diagnosis is worked out anew from the stored readings, and a later release may improve it.
+    diagnosed = {field.name for field in dataclasses.fields(Diagnosis)} - {"index", "uuid"}
+    then["gpus"] = [{key: gpu[key] for key in gpu.keys() - diagnosed} for gpu in then["gpus"]]
+    assert keeps(gpumon("replay", stored / name, "--json").json, then)
 
 
-def test_stored_reports_compare_as_they_did(gpumon):
-    then = json.loads((STORED / "comparison.json").read_text())
+def test_stored_reports_compare_as_they_did(gpumon, stored):
+    then = json.loads((stored / "comparison.json").read_text())
     # A corrected result: the memory test's speed is no figure, and `check` never judged it.
-    next(each for each in then["groups"] if each["benchmark"] == "memory-test")["outliers"] = []
+    for group in then["groups"]:
+        if group["benchmark"] == "memory-test":
+            group["outliers"] = []
     for node in then["nodes"]:
         node["findings"] = [f for f in node["findings"] if "memory-test" not in f["message"]]
-    now = gpumon("compare", "--json", "status.json", "check.json", "bench.json", cwd=STORED).json
+    now = gpumon("compare", "--json", "status.json", "check.json", "bench.json", cwd=stored).json
     assert keeps({**now, "time": then["time"]}, then)
 
 
-def test_a_stored_report_and_history_still_grade_a_check(node):
+def test_a_stored_report_and_history_still_grade_a_check(node, stored):
     history = Path(node.environment["XDG_STATE_HOME"], "gpumon", "history")
-    shutil.copytree(STORED / "history", history)
+    shutil.copytree(stored / "history", history)
     for path in history.iterdir():
         # Figures are forgotten with age, so these are moved into the future.
         path.write_text(path.read_text().replace('"time": 1', '"time": 9'))
     node.model("gpu 0", gemm=612)
-    report = node.check("--duration", "1", "--gpus", "0", "--reference", STORED / "good.json")
-    gemm = next(each for each in report["results"] if each["benchmark"] == "gemm")
+    report = node.check("--duration", "1", "--gpus", "0", "--reference", stored / "good.json")
+    gemm = next(result for result in report["results"] if result["benchmark"] == "gemm")
     assert gemm["percent_of_reference"] == pytest.approx(85, abs=0.5)
     assert gemm["percent_of_past"] == pytest.approx(85, abs=0.5)
