@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 from gpumon.bench.results import Result
 from gpumon.health.baseline_store import BaselineStore
-from gpumon.health.grading import grade, keep
+from gpumon.health.grading import grade, save_to_history
 from gpumon.health.rules import sensors, xids
 from gpumon.telemetry.device import ALL_GPUS
 from gpumon.telemetry.readings import Gpu, Snapshot
@@ -47,5 +47,5 @@ def grade_and_keep(
 
     history = BaselineStore.of_user()
     graded = list(map(with_fault, grade(results, node.gpus, history)))
-    keep(graded, history, node, versions.get("torch"))
+    save_to_history(graded, history, node, versions.get("torch"))
     return graded

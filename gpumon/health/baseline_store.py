@@ -12,7 +12,7 @@ from typing import Any
 
 from gpumon.bench.results import Result
 from gpumon.folders import user_folder
-from gpumon.health.baselines import comparable_sizes
+from gpumon.health.baselines import skipped_gemm_sizes
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.readings import Snapshot
 
@@ -39,10 +39,10 @@ class BaselineStore:
     def of_user(cls) -> "BaselineStore":
         return cls(user_folder("STATE", "history"))
 
-    def usual(self, result: Result) -> float | None:
+    def usual_speed(self, result: Result) -> float | None:
         """The median of the device's latest sound figures for the same work."""
         kind, now = _kind(result), result.time.timestamp()
-        larger = [] if result.device == CPU else comparable_sizes(result)
+        larger = [] if result.device == CPU else skipped_gemm_sizes(result)
         work = kind.pop("parameters")
         alike = [work, *({**work, "size": side} for side in larger)]
         figures = [
@@ -66,6 +66,9 @@ class BaselineStore:
             "mean": result.mean,
             "sound": sound,
             "shared": bool(result.shared),
+            "level": result.level,
+            "percent_of_siblings": result.percent_of_siblings,
+            "percent_of_past": result.percent_of_past,
             "host": node.host.name,
             "name": result.name,
             "driver": None if result.device == CPU else node.driver,

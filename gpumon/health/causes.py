@@ -1,6 +1,6 @@
-"""Why a figure was low, from what the sensors said while it was measured."""
+"""The likely cause of a low speed, from what the sensors read while it was measured."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -12,32 +12,41 @@ from gpumon.health.link_speeds import link_during, shortfall
 from gpumon.telemetry import throttle
 from gpumon.telemetry.readings import Gpu
 
-# A reason that held for less of the burst cannot explain a tenth of its speed.
-_TELLING_SHARE = 0.1
 COOLING = "Check its cooling: fans, airflow and the inlet temperature."
+# A throttle reason that held for less of the burst cannot explain a tenth of its speed.
+_SIGNIFICANT_SHARE = 0.1
 # Limits are set in whole watts, and some drivers round the default.
 _LIMIT_SLACK_WATTS = 1.0
-_LOW_CLOCK_SHARE_OF_SIBLINGS = 0.93
+_NORMAL_CLOCK_SHARE = 0.93
 # Healthy cards at their power cap run well under their highest clock.
 _LOW_CLOCK_SHARE_OF_HIGHEST = 0.6
 _FULL_LOAD_PERCENT, _FAR_FROM_CAP_SHARE = 90, 0.6
 
 
-class Circumstances(NamedTuple):
+class SlowResult(NamedTuple):
+    """A result that was too slow, with what is needed to explain it."""
+
     result: Result
     gpu: Gpu | None
     siblings: Sequence[Result] = ()
-    span: str = "the burst"
+    # What to call the time that the result covers.
+    period: str = "the burst"
+
+    @property
+    def siblings_clock_mhz(self) -> float | None:
+        clocks = [sibling.sm_clock_mhz for sibling in self.siblings if sibling.sm_clock_mhz]
+        return median(clocks) if clocks else None
 
 
-class Cause(NamedTuple):
-    # A result's `slow_cause`.
+class SlowCause(NamedTuple):
+    # The value for `Result.slow_cause`.
     name: str | None
     evidence: str
     advice: str
 
 
 def has_lowered_limit(gpu: Gpu | Result) -> bool:
+    """Return whether the GPU's power limit has been set below its default."""
     limit, default = gpu.power_limit_watts, gpu.default_power_limit_watts
     return limit is not None and default is not None and limit < default - _LIMIT_SLACK_WATTS
 
@@ -56,98 +65,110 @@ def has_unexplained_low_clock(gpu: Gpu) -> bool:
 
 
 def conditions(celsius: float | None, megahertz: float | None) -> str:
-    """`, at 89°C and 1215 MHz`, or as much of that as is known."""
+    """Return a clause such as ", at 89°C and 1215 MHz", leaving out what is unknown."""
     known = [] if celsius is None else [units.celsius(celsius)]
     known += [] if megahertz is None else [units.megahertz(megahertz)]
     return f", at {' and '.join(known)}" if known else ""
 
 
 def slowdown_advice(reason: str) -> str:
+    """Return what to check when the GPU is throttled for this reason."""
     if reason == "power_brake":
         return "Check the power supplies and the card's power cables."
     return COOLING if "thermal" in reason else "Check its cooling and its power supply."
 
 
-def _share(result: Result, reason: str) -> float:
-    known = [each for each in result.iterations if each.throttle_reasons is not None]
-    held = sum(each.seconds for each in known if reason in (each.throttle_reasons or ()))
-    return held / sum(each.seconds for each in known) if held else 0.0
+def _throttled_share(result: Result, reason: str) -> float:
+    """Return the share of the burst's time, from 0 to 1, in which this throttle reason was set."""
+    known = [batch for batch in result.iterations if batch.throttle_reasons is not None]
+    seconds = sum(batch.seconds for batch in known if reason in (batch.throttle_reasons or ()))
+    return seconds / sum(batch.seconds for batch in known) if seconds else 0.0
 
 
-def _siblings_clock(case: Circumstances) -> float | None:
-    clocks = [each.sm_clock_mhz for each in case.siblings if each.sm_clock_mhz]
-    return median(clocks) if clocks else None
-
-
-def _slowdown(case: Circumstances) -> Cause | None:
+def _blame_slowdown(slow: SlowResult) -> SlowCause | None:
+    """Name heat or a power brake as the cause, if the driver reported one for long enough."""
     for reason in throttle.REASONS:
-        share = _share(case.result, reason.name)
-        if reason.severity != "normal" and share >= _TELLING_SHARE:
+        share = _throttled_share(slow.result, reason.name)
+        if reason.severity != "normal" and share >= _SIGNIFICANT_SHARE:
             state = reason.words if reason.name == "hardware_thermal" else f"in {reason.words}"
-            at = conditions(case.result.temperature_celsius, case.result.sm_clock_mhz)
-            evidence = f"It spent {share:.0%} of {case.span} {state}{at}."
-            return Cause(reason.name, evidence, slowdown_advice(reason.name))
+            at = conditions(slow.result.temperature_celsius, slow.result.sm_clock_mhz)
+            evidence = f"It spent {share:.0%} of {slow.period} {state}{at}."
+            return SlowCause(reason.name, evidence, slowdown_advice(reason.name))
     return None
 
 
-def _company(case: Circumstances) -> Cause | None:
-    if not case.result.shared:
+def _blame_other_process(slow: SlowResult) -> SlowCause | None:
+    """Name another process as the cause, if one used the GPU during the burst."""
+    if not slow.result.shared:
         return None
-    return Cause("shared", "Another process was using it.", "Check again when it is free.")
+    return SlowCause("shared", "Another process was using it.", "Check again when it is free.")
 
 
-def _narrow_link(case: Circumstances) -> Cause | None:
-    link = link_during(case.result)
-    words = shortfall(case.gpu, link) if case.gpu and link else None
+def _blame_narrow_link(slow: SlowResult) -> SlowCause | None:
+    """Name the PCIe link as the cause, if it was narrower or slower than the slot allows."""
+    link = link_during(slow.result)
+    words = shortfall(slow.gpu, link) if slow.gpu and link else None
     advice = "Reseat the card and its riser."
-    return Cause("narrow_link", f"Its link ran at {words}.", advice) if words else None
+    return SlowCause("narrow_link", f"Its link ran at {words}.", advice) if words else None
 
 
-def _power_cap(case: Circumstances) -> Cause | None:
-    result, gpu, theirs = case.result, case.gpu, _siblings_clock(case)
-    share = _share(result, "power_cap")
-    as_fast = theirs and (result.sm_clock_mhz or 0) >= _LOW_CLOCK_SHARE_OF_SIBLINGS * theirs
-    if gpu is None or share < _TELLING_SHARE or as_fast:
+def _blame_power_cap(slow: SlowResult) -> SlowCause | None:
+    """Name the power cap as the cause, if the GPU was at it and its siblings ran faster."""
+    result, theirs = slow.result, slow.siblings_clock_mhz
+    share = _throttled_share(result, "power_cap")
+    as_fast = theirs and (result.sm_clock_mhz or 0) >= _NORMAL_CLOCK_SHARE * theirs
+    if share < _SIGNIFICANT_SHARE or as_fast:
         return None
-    limit = f" of {units.watts(gpu.power_limit_watts)}" if gpu.power_limit_watts else ""
+    limit = f" of {units.watts(result.power_limit_watts)}" if result.power_limit_watts else ""
     at = conditions(None, result.sm_clock_mhz)
-    evidence = f"It spent {share:.0%} of {case.span} at its power cap{limit}{at}."
-    if has_lowered_limit(gpu):
-        default = units.watts(gpu.default_power_limit_watts)
-        return Cause(
-            "low_power_limit",
-            evidence,
-            f"Its default limit is {default}: restore that, if you may.",
-        )
-    return Cause(
+    return _blame_lowered_limit(slow) or SlowCause(
         "power_cap",
-        evidence,
-        "It gets less from its power than it should. Check its cooling first.",
+        f"It spent {share:.0%} of {slow.period} at its power cap{limit}{at}.",
+        "It does less work for its power than it should. Check its cooling first.",
     )
 
 
-def _low_clock(case: Circumstances) -> Cause | None:
-    clock, theirs = case.result.sm_clock_mhz, _siblings_clock(case)
-    highest = case.gpu.max_sm_clock_mhz if case.gpu else None
-    if clock and theirs and clock < _LOW_CLOCK_SHARE_OF_SIBLINGS * theirs:
-        against = f"its siblings' {units.megahertz(theirs)}"
-    elif clock and highest and not theirs and clock < _LOW_CLOCK_SHARE_OF_HIGHEST * highest:
-        against = f"a highest of {units.megahertz(highest)}"
-    else:
+def _blame_lowered_limit(slow: SlowResult) -> SlowCause | None:
+    """Name the power limit as the cause, if it has been set below its default."""
+    if not has_lowered_limit(result := slow.result):
         return None
-    advice = "Its clocks may be locked: `sudo nvidia-smi -rgc` frees them."
-    return Cause("low_clock", f"Its clock was {units.megahertz(clock)}, against {against}.", advice)
+    limit, default = map(units.watts, (result.power_limit_watts, result.default_power_limit_watts))
+    evidence = f"Its power limit is lowered to {limit}, from a default of {default}."
+    return SlowCause("low_power_limit", evidence, "Restore the default limit, if you may.")
 
 
-_Explanation = Callable[[Circumstances], Cause | None]
-_OF_KERNELS: Sequence[_Explanation] = (_slowdown, _company, _power_cap, _low_clock)
-_OF_LINKS: Sequence[_Explanation] = (_narrow_link, _company)
-_UNKNOWN = Cause(
+def _blame_low_clock(slow: SlowResult) -> SlowCause | None:
+    """Name the clock as the cause, if a setting held it down or it was far under the usual."""
+    clock, theirs = slow.result.sm_clock_mhz, slow.siblings_clock_mhz
+    highest = slow.gpu.max_sm_clock_mhz if slow.gpu else None
+    is_set = _throttled_share(slow.result, "application_clocks") >= _SIGNIFICANT_SHARE
+    share = _NORMAL_CLOCK_SHARE if theirs or is_set else _LOW_CLOCK_SHARE_OF_HIGHEST
+    usual = theirs or highest
+    if not clock or not (clock < share * usual if usual else is_set):
+        return None
+    whose = "its siblings'" if theirs else "a highest of"
+    against = f", against {whose} {units.megahertz(usual)}" if usual else ""
+    what = "A clock setting holds it at" if is_set else "Its clock was"
+    advice = "Its clocks may be locked: `sudo nvidia-smi -rgc` and `-rac` free them."
+    return SlowCause("low_clock", f"{what} {units.megahertz(clock)}{against}.", advice)
+
+
+# The likeliest comes first. A short burst may end before the sensors show a lowered limit at work.
+_KERNEL_CAUSES = (
+    _blame_slowdown,
+    _blame_other_process,
+    _blame_power_cap,
+    _blame_low_clock,
+    _blame_lowered_limit,
+)
+# The core's clock has no effect on a link's speed.
+_LINK_CAUSES = (_blame_narrow_link, _blame_other_process)
+_UNKNOWN = SlowCause(
     None, "Its sensors show no cause.", "Check again; if it stays low, reboot, then report it."
 )
 
 
-def explain(case: Circumstances) -> Cause:
-    # The core's clock is no part of a link's speed.
-    explanations = _OF_LINKS if definition(case.result.benchmark).is_link else _OF_KERNELS
-    return next(filter(None, (each(case) for each in explanations)), _UNKNOWN)
+def likely_cause(slow: SlowResult) -> SlowCause:
+    """Return the likeliest reason why a result was slow, or that the sensors show none."""
+    causes = _LINK_CAUSES if definition(slow.result.benchmark).is_link else _KERNEL_CAUSES
+    return next(filter(None, (blame(slow) for blame in causes)), _UNKNOWN)

@@ -88,7 +88,7 @@ def run_check(
     if machine and gpus:
         findings += host.judge(machine, gpus) + network.judge(ports, machine.ports, plan)
     findings += _of_load(results, gpus, plan, findings)
-    if not grading.keep(results, history, before, torch_version):
+    if not grading.save_to_history(results, history, before, torch_version):
         findings.append(_unkept(history))
     if cancel.is_set():
         findings.append(Finding("load", None, "not_checked", "The check was cancelled."))

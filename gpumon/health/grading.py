@@ -1,4 +1,4 @@
-"""Holding each figure of a burst against the reference, the siblings and the device's past."""
+"""Grading each speed of a burst against the reference, the GPU's siblings and its own past."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,28 +8,29 @@ from gpumon.bench.results import Result
 from gpumon.health import baselines, link_speeds
 from gpumon.health.baseline_store import BaselineStore
 from gpumon.health.baselines import Baseline
-from gpumon.health.causes import Circumstances, explain
+from gpumon.health.causes import SlowResult, likely_cause
 from gpumon.health.findings import SEVERITY, Level
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.readings import Gpu, Snapshot
 
 
-def percentages(result: Result) -> dict[Baseline, float | None]:
-    return {
+def percentages(result: Result) -> dict[Baseline, float]:
+    """Return a graded result's speed as a percentage of each baseline that it has."""
+    percents: dict[Baseline, float | None] = {
         "siblings": result.percent_of_siblings,
         "reference": result.percent_of_reference,
         "past": result.percent_of_past,
     }
+    return {baseline: percent for baseline, percent in percents.items() if percent is not None}
 
 
 def comparisons(result: Result) -> list[tuple[str, Level]]:
-    """Such as ("77% of siblings", "fail"), worst first."""
-    found = [
+    """Return a text and a level for each baseline, such as "77% of siblings", worst first."""
+    compared = [
         (f"{percent:.0f}% of {baseline}", baselines.level_of(result, baseline, percent))
         for baseline, percent in percentages(result).items()
-        if percent is not None
     ]
-    return sorted(found, key=lambda each: -SEVERITY[each[1]])
+    return sorted(compared, key=lambda comparison: -SEVERITY[comparison[1]])
 
 
 def grade(
@@ -38,42 +39,53 @@ def grade(
     history: BaselineStore,
     reference: Sequence[Result] | None = None,
 ) -> list[Result]:
+    """Return the results with their percentages of each baseline, level and `slow_cause` set.
+
+    `reference` holds a known-good node's results, which then replace the model table.
+    """
+
     def graded(result: Result) -> Result:
-        def percent_of(figure: float | None) -> float | None:
-            return 100 * result.mean / figure if figure and result.mean else None
+        def percent_of(speed: float | None) -> float | None:
+            return 100 * result.mean / speed if speed and result.mean else None
 
         gpu, missed = baselines.gpu_of(result, gpus), None
         if reference is None:
-            expected = baselines.table_figure(result, gpu)
+            expected = baselines.table_speed(result, gpu)
             missed = baselines.missed_floor(result, gpu)
         else:
-            expected = baselines.middle(baselines.in_reference(result, reference))
-        siblings = baselines.siblings_of(result, results, gpus)
+            expected = baselines.median_speed(baselines.reference_results(result, reference))
+        siblings = baselines.sibling_results(result, results, gpus)
         result = replace(
             result,
             percent_of_reference=percent_of(expected),
-            percent_of_siblings=percent_of(baselines.middle(siblings)),
-            percent_of_past=percent_of(history.usual(result)),
+            percent_of_siblings=percent_of(baselines.median_speed(siblings)),
+            percent_of_past=percent_of(history.usual_speed(result)),
         )
         levels = [level for _, level in comparisons(result)] + ([missed[1]] if missed else [])
         levels += ["warn"] if gpu and link_speeds.is_starved(result, gpu) else []
         if "fail" not in levels and "warn" not in levels:
             return replace(result, level="pass")
-        cause = explain(Circumstances(result, gpu, siblings)).name
+        cause = likely_cause(SlowResult(result, gpu, siblings)).name
         return replace(result, level="fail" if "fail" in levels else "warn", slow_cause=cause)
 
-    return [graded(each) if baselines.is_graded(each) else each for each in results]
+    return [graded(result) if baselines.is_graded(result) else result for result in results]
 
 
-def keep(
-    results: Sequence[Result], history: BaselineStore, node: Snapshot, torch: str | None
+def save_to_history(
+    results: Sequence[Result], history: BaselineStore, snapshot: Snapshot, torch: str | None
 ) -> bool:
-    """A figure that was low, disturbed or unsettled is kept too, but sets no bar for later ones."""
-    owned = (each for each in results if each.uuid or each.device == CPU)
-    figures = [each for each in owned if each.mean and definition(each.benchmark).listed]
-    written = [history.keep(each, _is_sound(each), node, torch) for each in figures]
+    """Store every device's speeds, and return whether all of them could be written.
+
+    A speed that was low, disturbed or noisy is stored too, but is no baseline for later bursts.
+    """
+    written = [
+        history.keep(result, _is_good_baseline(result), snapshot, torch)
+        for result in results
+        if (result.uuid or result.device == CPU) and result.mean
+        if definition(result.benchmark).listed
+    ]
     return all(written)
 
 
-def _is_sound(result: Result) -> bool:
+def _is_good_baseline(result: Result) -> bool:
     return bool(result.settled) and not result.shared and result.level in (None, "pass")

@@ -291,7 +291,7 @@ LONE = [
         "40% of the reference, at a lowered limit",
         "warn",
         "power_limit",
-        "no reference for bf16 GEMM: its power limit is lowered",
+        "reaches only 180 TFLOP/s in bf16 GEMM",
         worker={"gemm": 180},
         power_limit_watts=200,
     ),

@@ -73,7 +73,7 @@ def test_a_shared_burst_is_no_baseline():
 
 def test_version_1_still_opens(file):
     shutil.copy(Path(__file__).with_name("history-version-1.jsonl"), file)
-    assert BaselineStore.of_user().usual(result(1)) == 712.5
+    assert BaselineStore.of_user().usual_speed(result(1)) == 712.5
 
 
 def test_damage_costs_only_its_own_line(file):

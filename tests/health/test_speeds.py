@@ -17,6 +17,8 @@ from tests.health.readings import gpu, result, snapshot
 
 NO_PAST = BaselineStore(None)
 
+LOWERED = {"power_limit_watts": 400, "default_power_limit_watts": 700}
+
 
 def judged(results, gpus=None, reference=None):
     gpus = gpus or [gpu(index) for index in range(8)]
@@ -103,7 +105,6 @@ def test_bench_check_and_compare_name_the_same_gpus(means):
     [
         ({"mig_enabled": True}, {}, "MIG"),
         ({"virtual": True}, {}, "vGPU"),
-        ({"power_limit_watts": 400}, {}, "power limit"),
         ({}, {"name": "NVIDIA H100X"}, "not in gpumon's table"),
         ({}, {"name": "Tesla T4"}, "no figure"),
         ({}, {"parameters": {"size": 1024}}, "another size"),
@@ -152,7 +153,12 @@ def test_where_only_a_peak_is_known_a_quarter_of_it_is_expected():
 
     assert (level(208), level(209)) == ("warn", "not_checked")
     assert level(149, "bandwidth", "NVIDIA A10") == "warn"
-    assert level(130, power_limit_watts=200) == "not_checked"
+
+
+def test_a_low_speed_under_a_lowered_power_limit_warns_and_never_fails():
+    assert levels(judged([result(100)]), "reference") == {0: "fail"}
+    (finding,) = alarms(judged([result(100, **LOWERED)]))
+    assert (finding.rule, finding.level) == ("power_limit", "warn")
 
 
 def transfer_at(mean, index, generation, width, **changes):
@@ -208,7 +214,7 @@ def test_a_shared_gpu_is_no_baseline_and_never_fails_for_its_speed():
 @pytest.mark.parametrize(
     ("slow", "card", "cause"),
     [
-        ({"reasons": [("power_cap",)], "clock": 1200}, {"power_limit_watts": 400}, "cap of 400 W"),
+        ({"reasons": [("power_cap",)], "clock": 1200, **LOWERED}, {}, "cap of 400 W"),
         ({"reasons": [("power_cap",)]}, {}, "no cause"),
         ({"reasons": [("power_brake",)]}, {}, "in power brake"),
         ({"clock": 1200}, {}, "1200 MHz, against its siblings' 1755 MHz"),

@@ -10,7 +10,7 @@ from gpumon.bench.catalogue import DEFAULT_BENCHMARKS, GEMM, definition
 from gpumon.bench.results import Result
 from gpumon.health import baselines, subjects
 from gpumon.health.baselines import Baseline
-from gpumon.health.causes import Circumstances, explain
+from gpumon.health.causes import SlowResult, has_lowered_limit, likely_cause
 from gpumon.health.findings import SEVERITY, Finding, Level
 from gpumon.health.grading import percentages
 from gpumon.health.report import Plan
@@ -32,7 +32,7 @@ def _named(baseline: Baseline, siblings: int, plan: Plan) -> str:
     return f"its {_NUMBERS[siblings - 2] if siblings < 10 else siblings} siblings"
 
 
-def _comparison(case: Circumstances, baseline: Baseline, percent: float, plan: Plan) -> Finding:
+def _comparison(case: SlowResult, baseline: Baseline, percent: float, plan: Plan) -> Finding:
     result = case.result
     level = baselines.level_of(result, baseline, percent)
     other = _named(baseline, len(case.siblings), plan)
@@ -52,7 +52,7 @@ def _no_reference(result: Result, gpu: Gpu | None, plan: Plan) -> Iterator[Findi
         advice = "Make it with `gpumon check --json` on a free node of the same model."
         yield Finding("reference_report", index, "not_checked", message, advice)
     elif gpu and result.benchmark in DEFAULT_BENCHMARKS:
-        why = baselines.why_table_is_void(result, gpu) or "no figure is known for its model"
+        why = baselines.why_table_does_not_apply(result, gpu) or "no figure is known for its model"
         message = f"GPU {index} has no reference for {work}: {why}."
         yield Finding("reference", index, "not_checked", message)
 
@@ -66,20 +66,27 @@ def _under_floor(result: Result, floor: float, level: Level) -> Finding:
     return Finding("reference", result.device.gpu, level, message)
 
 
-def _of_figure(case: Circumstances, plan: Plan) -> list[Finding]:
+def _of_figure(case: SlowResult, plan: Plan) -> list[Finding]:
     findings = [
         _comparison(case, baseline, percent, plan)
         for baseline, percent in percentages(case.result).items()
-        if percent is not None
     ]
     missed = baselines.missed_floor(case.result, case.gpu) if plan.reference is None else None
     if missed:
         findings.append(_under_floor(case.result, *missed))
     findings.sort(key=lambda finding: -SEVERITY[finding.level])
     if findings and findings[0].is_alarm:
-        _, evidence, advice = explain(case)
+        _, evidence, advice = likely_cause(case)
         findings = [replace(each, advice=advice) if each.is_alarm else each for each in findings]
         findings[0] = replace(findings[0], message=f"{findings[0].message} {evidence}")
+    if has_lowered_limit(case.result):
+        # One rule names the fault, so that an operator who meant the limit can accept it once.
+        findings = [
+            replace(finding, rule="power_limit")
+            if finding.rule == "reference" and finding.is_alarm
+            else finding
+            for finding in findings
+        ]
     if case.result.percent_of_reference is None and not missed:
         findings += _no_reference(case.result, case.gpu, plan)
     return findings
@@ -89,7 +96,9 @@ def _of_pairs(pairs: Sequence[Result], plan: Plan) -> Iterator[Finding]:
     """One slow GPU slows every pair that it is in, and is named once."""
     baseline: Baseline
     for baseline in ("siblings", "reference", "past"):
-        known = {p.device: share for p in pairs if (share := percentages(p)[baseline]) is not None}
+        known = {
+            p.device: share for p in pairs if (share := percentages(p).get(baseline)) is not None
+        }
         slow = [
             pair
             for pair in pairs
@@ -102,7 +111,7 @@ def _of_pairs(pairs: Sequence[Result], plan: Plan) -> Iterator[Finding]:
             message = (
                 f"GPU {index} is {lag:.0f}% slower than {other} in copies with "
                 f"{subjects.partners(index, blamed)}, at "
-                f"{units.rate(baselines.middle(blamed), blamed[0].unit)}."
+                f"{units.rate(baselines.median_speed(blamed), blamed[0].unit)}."
             )
             advice = "Look at its links: `nvidia-smi nvlink -s` and `nvidia-smi topo -m`."
             yield Finding(baseline, index, "warn", message, advice)
@@ -122,7 +131,7 @@ def fade(result: Result, gpu: Gpu | None) -> Finding:
     span = f"from {units.rate(first.mean, result.unit)} to {units.rate(last.mean, result.unit)}"
     if percent > FADED_PERCENT or result.device == CPU:
         return Finding("fade", index, "pass", f"{who} went {span} over the burn-in.")
-    _, evidence, advice = explain(Circumstances(last, gpu, span="its last quarter"))
+    _, evidence, advice = likely_cause(SlowResult(last, gpu, period="its last quarter"))
     message = f"{who} faded by {100 - percent:.0f}% over the burn-in, {span}. {evidence}"
     return Finding("fade", index, "warn", message, advice)
 
@@ -133,8 +142,8 @@ def judge(results: Sequence[Result], gpus: Sequence[Gpu], plan: Plan) -> list[Fi
     findings = list(_of_pairs([each for each in graded if each.device.is_pair], plan))
     for result in (each for each in graded if not each.device.is_pair):
         gpu = baselines.gpu_of(result, gpus)
-        siblings = baselines.siblings_of(result, graded, gpus)
-        findings += _of_figure(Circumstances(result, gpu, siblings), plan)
+        siblings = baselines.sibling_results(result, graded, gpus)
+        findings += _of_figure(SlowResult(result, gpu, siblings), plan)
         if result.benchmark == GEMM and plan.duration_seconds:
             findings.append(fade(result, gpu))
     return list(dict.fromkeys(findings))
