@@ -11,13 +11,13 @@ _LOOKALIKES = {
     "+": "╭╮╰╯┌┐└┘├┤┬┴┼✓▆",
     ">": "▸▌▶►›→⏎",
     "<": "◀←",
-    "^": "▲↑³⣉",
-    "v": "▾▼↓⠿",
+    "^": "▲↑³",
+    "v": "▾▼↓",
     "x": "✖✗×",
     "_": "▁",
     ".": "▂",
     ":": "▄░↕",
-    "%": "▒▓⣭",
+    "%": "▒▓",
     "#": "█▀■",
     "*": "●•▇",
     "~": "…±≈",
@@ -44,7 +44,7 @@ def _replacement(found: re.Match[str]) -> str:
     from rich.cells import cell_len
 
     text = found[0]
-    if "\u2800" <= text[0] <= "\u28ff" and text not in _TABLE:
+    if "\u2800" <= text[0] <= "\u28ff":
         return _braille(ord(text) - 0x2800)
     return _PHRASES.get(text) or _TABLE.get(text) or "?" * cell_len(text)
 

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Literal
 
-_UNDER_HOME = {"STATE": ".local/state", "DATA": ".local/share"}
+_UNDER_HOME = {"STATE": ".local/state", "DATA": ".local/share", "CONFIG": ".config"}
 
 
-def user_folder(kind: Literal["STATE", "DATA"], name: str) -> Path | None:
+def user_folder(kind: Literal["STATE", "DATA", "CONFIG"], name: str) -> Path | None:
     """None where the user has no home."""
     base = Path(os.environ.get(f"XDG_{kind}_HOME", ""))
     try:

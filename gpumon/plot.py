@@ -1,21 +1,22 @@
-"""Braille plots. The only code that imports plotext.
-
-A plot takes plotext a millisecond or more, too long for each column of each GPU. So it plots a
-column of every height once, and a trace is cut from those: a cell's dots are the bits of a number.
-"""
+"""Filled graphs and curves. The only code that imports plotext."""
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
-DOTS_ACROSS, DOTS_DOWN = 2, 4
-_BLANK = 0x2800
-_GLYPHS = {bits: chr(_BLANK + bits) if bits else " " for bits in range(256)}
-# A cell's left and right dots; every second dot; and every fourth.
-_SIDES, _DENSE, _SPARSE = (0x47, 0xB8), 0x95, 0x21
+BRAILLE_DOTS_ACROSS = 2
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 _plotext: Any = None
+
+
+class Range(Protocol):
+    @property
+    def low(self) -> float: ...
+    @property
+    def mean(self) -> float: ...
+    @property
+    def high(self) -> float: ...
 
 
 def is_loaded() -> bool:
@@ -60,47 +61,32 @@ def curve(points: Sequence[tuple[float, float]], width: int, rows: int) -> list[
     return [str(line) for line in figure.build().string(colorless=True).split("\n")[:rows]]
 
 
-class Columns:
-    """The marks of one column of cells. Heights are in dots, from 1; `side` is 0 or 1."""
+def area_columns(extents: Sequence[Range | None], top: float, rows: int) -> list[str]:
+    """Draw a filled column for each extent, and return its glyphs from the top down.
 
-    def __init__(self, rows: int) -> None:
-        self.rows, self.dots = rows, rows * DOTS_DOWN
-        figure = _figure(self.dots, rows, self.dots * DOTS_ACROSS, (0, self.dots))
-        xs = [x + 0.5 for x in range(self.dots * DOTS_ACROSS)]
-        figure.draw(figure.signal(xs, [x // 2 + 0.5 for x in xs], marker="braille").fillx())
-        lines = figure.build().string(colorless=True).split("\n")[:rows]
-        cells = (
-            [max(0, ord(glyph) - _BLANK) for glyph in each] for each in zip(*lines, strict=True)
-        )
-        self._filled = [0, *(int.from_bytes(each, "big") for each in cells)]
-        repeated = int.from_bytes([1] * rows, "big")
-        self._sides = [side * repeated for side in _SIDES]
-        self._dense, self._sparse = _DENSE * repeated, _SPARSE * repeated
+    A column is solid up to its lowest value. It is shaded from there to its mean, which has a
+    solid cap, and more faintly on to its highest value. Zero is a thin line, and a gap is blank.
+    """
 
-    def height(self, fraction: float) -> int:
-        """Zero is one dot, since a gap is none."""
-        return max(1, min(self.dots, round(fraction * self.dots)))
+    def eighths(value: float) -> int:
+        return max(1, min(8 * rows, round(8 * rows * value / top)))
 
-    def _stroke(self, low: int, high: int) -> int:
-        return self._filled[high] ^ self._filled[max(0, low - 1)]
-
-    def area(self, side: int, low: int, mean: int, high: int) -> int:
-        """Solid up to the lowest value, dense up to the mean, and sparse up to the highest."""
-        filled = self._filled
-        shaded = filled[low] | filled[mean] & self._dense | filled[high] & self._sparse
-        return (shaded | self._stroke(mean, mean) | self._stroke(high, high)) & self._sides[side]
-
-    def line(self, side: int, low: int, mean: int, high: int, before: int, thick: bool) -> int:
-        """The mean, joined to the one `before`, amid sparse dots from the lowest to the highest."""
-        bits = self._stroke(min(mean - thick, before), max(mean, before))
-        if low < high:
-            bits |= self._stroke(low, high) & self._sparse
-            bits |= self._stroke(low, low) | self._stroke(high, high)
-        return bits & self._sides[side]
-
-    def glyphs(self, bits: int) -> str:
-        """Top first."""
-        return bits.to_bytes(self.rows, "big").decode("latin-1").translate(_GLYPHS)
-
-
-columns = lru_cache(maxsize=8)(Columns)
+    heights = {x + 0.5: eighths(extent.mean) for x, extent in enumerate(extents) if extent}
+    if not heights:
+        return [" " * rows] * len(extents)
+    figure = _figure(len(extents), rows, len(extents), (0, rows))
+    if filled := {x: height // 8 - 0.5 for x, height in heights.items() if height >= 8}:
+        figure.draw(figure.signal(list(filled), list(filled.values()), marker="full").fillx())
+    if caps := {x: height for x, height in heights.items() if height % 8}:
+        markers = [_EIGHTHS[height % 8] for height in caps.values()]
+        cap_rows = [height // 8 + 0.5 for height in caps.values()]
+        figure.draw(figure.signal(list(caps), cap_rows, marker=markers))
+    lines = figure.build().string(colorless=True).split("\n")[:rows]
+    columns = [list(glyphs) for glyphs in zip(*lines, strict=True)]
+    for glyphs, extent in zip(columns, extents, strict=True):
+        if extent and extent.low < extent.high:
+            cap = (eighths(extent.mean) - 1) // 8
+            for row in range(round(eighths(extent.low) / 8), round(eighths(extent.high) / 8)):
+                if row != cap:
+                    glyphs[-1 - row] = "▒" if row < cap else "░"
+    return ["".join(glyphs) for glyphs in columns]

@@ -7,6 +7,7 @@ _MARGIN = 24
 _DEFAULTS = {"fg": "#d0d0d0", "bg": "#121212"}
 # The bit of each braille dot, by row and column.
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+_SHADES = {"░": 0.25, "▒": 0.5}
 
 
 def _color(name, layer):
@@ -16,7 +17,7 @@ def _color(name, layer):
     return name if name in ImageColor.colormap else f"#{name}"
 
 
-def _draw_glyph(draw, left, top, glyph, color, font):
+def _draw_glyph(draw, left, top, glyph, color, ground, font):
     """Braille, blocks and rules fill their cells exactly, as most terminals draw them."""
     right, bottom = left + _CELL_WIDTH - 1, top + _CELL_HEIGHT - 1
     code = ord(glyph[0])
@@ -29,11 +30,15 @@ def _draw_glyph(draw, left, top, glyph, color, font):
     elif 0x2581 <= code <= 0x2588:
         height = round(_CELL_HEIGHT * (code - 0x2580) / 8)
         draw.rectangle((left, bottom - height + 1, right, bottom), fill=color)
+    elif glyph in _SHADES:
+        mixed = zip(ImageColor.getrgb(color), ImageColor.getrgb(ground), strict=True)
+        shade = tuple(round(back + _SHADES[glyph] * (front - back)) for front, back in mixed)
+        draw.rectangle((left, top, right, bottom), fill=shade)
     else:
         draw.text((left, top), glyph, fill=color, font=font)
 
 
-def save(screen, path, caption):
+def picture(screen, caption):
     fonts = [
         ImageFont.truetype(name, _FONT_SIZE)
         for name in ("DejaVuSansMono.ttf", "DejaVuSansMono-Bold.ttf")
@@ -52,11 +57,15 @@ def save(screen, path, caption):
             left, top = _MARGIN + x * _CELL_WIDTH, _MARGIN + y * _CELL_HEIGHT
             draw.rectangle((left, top, left + _CELL_WIDTH - 1, top + _CELL_HEIGHT - 1), fill=ground)
             if cell.data.strip():
-                glyphs.append((left, top, cell.data, ink, fonts[cell.bold]))
+                glyphs.append((left, top, cell.data, ink, ground, fonts[cell.bold]))
     for glyph in glyphs:
         _draw_glyph(draw, *glyph)
     draw.rectangle((0, height, width, image.height), fill="#303030")
     small = fonts[0].font_variant(size=22)
     draw.text((_MARGIN, height + 10), caption, fill="#d0d0d0", font=small)
     scale = 2 if screen.columns > 100 else 1
-    image.reduce(scale).save(path, optimize=True)
+    return image.reduce(scale)
+
+
+def save(screen, path, caption):
+    picture(screen, caption).save(path, optimize=True)

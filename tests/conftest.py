@@ -49,6 +49,7 @@ def unavailable(reason):
 def isolated(request, monkeypatch, tmp_path, tmp_path_factory):
     """Keep the tests away from the user's files, settings and real GPUs."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("LANG", "C.UTF-8")
     for name in ("NO_COLOR", "COLORFGBG", "LC_ALL", "LC_CTYPE", "CUDA_DEVICE_ORDER"):

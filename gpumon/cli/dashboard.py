@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from gpumon.cli import flags, output, view
 from gpumon.errors import GpumonError, UsageError
+from gpumon.settings import SettingsFile
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.source import Depth
 
@@ -22,7 +23,7 @@ _DEMO_PAST_SECONDS = 120
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_source_flags(parser)
-    flags.add_interval_flag(parser)
+    flags.add_interval_flag(parser, default=None)
     flags.add_burst_flags(parser)
     view.add_view_flags(parser)
     parser.add_argument(
@@ -50,9 +51,11 @@ def _open_recorder(arguments: argparse.Namespace, on_screen: bool) -> "Recorder"
 
 def run(arguments: argparse.Namespace) -> int:
     on_screen = output.is_interactive() and not arguments.json
+    settings = SettingsFile.of_user() if on_screen else SettingsFile(None)
+    arguments.interval = arguments.interval or settings.values.interval
     if arguments.record:
         with closing(_open_recorder(arguments, on_screen)) as recorder:
-            code = _show(arguments, recorder)
+            code = _show(arguments, settings, recorder)
         if recorder.failure:
             raise GpumonError(recorder.failure)
         return code
@@ -62,10 +65,12 @@ def run(arguments: argparse.Namespace) -> int:
         from gpumon.cli import status
 
         return status.run(arguments)
-    return _show(arguments, None)
+    return _show(arguments, settings, None)
 
 
-def _show(arguments: argparse.Namespace, recorder: "Recorder | None") -> int:
+def _show(
+    arguments: argparse.Namespace, settings: SettingsFile, recorder: "Recorder | None"
+) -> int:
     with closing(flags.open_sampler(arguments)) as sampler:
         if recorder:
             sampler.listen(recorder.add)
@@ -97,4 +102,4 @@ def _show(arguments: argparse.Namespace, recorder: "Recorder | None") -> int:
             from gpumon.tui.runs import recording
 
             recording.attach(app, board, app.bursts, recorder)
-        return view.run_app(app, arguments, recorder.close if recorder else lambda: None)
+        return view.run_app(app, arguments, settings, recorder.close if recorder else lambda: None)

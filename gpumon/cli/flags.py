@@ -100,11 +100,12 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_interval_flag(parser: argparse.ArgumentParser) -> None:
+def add_interval_flag(parser: argparse.ArgumentParser, default: float | None = 1.0) -> None:
+    """A command that reads the settings file passes None, to tell when the flag is given."""
     parser.add_argument(
         "--interval",
         type=interval_seconds,
-        default=1.0,
+        default=default,
         metavar="SECONDS",
         help="time between samples (default 1)",
     )

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from gpumon.cli import flags, output
+from gpumon.settings import SettingsFile
 
 if TYPE_CHECKING:
-    from gpumon.tui.base import FedApp
+    from gpumon.tui.base import MonitorApp
 
 
 def add_view_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--read-only", action="store_true", help="no bursts and no signals")
     parser.add_argument(
-        "--theme", choices=["dark", "light"], help="default: dark, unless COLORFGBG says light"
+        "--theme",
+        choices=["dark", "light"],
+        help="default: the one last chosen, or else by COLORFGBG",
     )
     flags.add_ascii_flag(parser)
 
@@ -25,18 +28,24 @@ def _background_is_light() -> bool:
 
 
 def run_app(
-    app: "FedApp", arguments: argparse.Namespace, on_hangup: Callable[[], object] = lambda: None
+    app: "MonitorApp",
+    arguments: argparse.Namespace,
+    settings: SettingsFile | None = None,
+    on_hangup: Callable[[], object] = lambda: None,
 ) -> int:
     from gpumon.tui.render import theme
     from gpumon.tui.terminal.hangup import exit_when_terminal_dies
 
-    light = arguments.theme == "light" if arguments.theme else _background_is_light()
+    app.settings = settings or SettingsFile.of_user()
+    app.board.graphs = app.settings.values.graphs
+    chosen = arguments.theme or app.settings.values.theme
+    light = chosen == "light" if chosen else _background_is_light()
     if light and not app.no_color:
         app.theme = theme.LIGHT.name
     if os.name == "posix":
-        from gpumon.tui.terminal.driver import frugal_driver
+        from gpumon.tui.terminal.driver import diffing_driver
 
-        app.driver_class = frugal_driver(app.no_color, output.wants_ascii())
+        app.driver_class = diffing_driver(app.no_color, output.wants_ascii())
     exit_when_terminal_dies(on_hangup)
     # What was imported lives for good, so the collector need not keep looking through it.
     gc.freeze()

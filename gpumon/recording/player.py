@@ -1,7 +1,7 @@
 """A place in a recording, the snapshot there, and the graphs that lead up to it."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from operator import attrgetter
@@ -60,15 +60,19 @@ class Player:
             for place in range(bisect_right(ends, start), bisect_right(ends, end)):
                 yield self._parsed(block, place)
 
+    def sample_times(self, start: float, end: float) -> Sequence[float]:
+        first, last = self._block_at(start), self._block_at(end)
+        return self._joined(max(first, last - _MOST_DETAILED_BLOCKS), last).ends_between(start, end)
+
     def columns(
-        self, device: str, metric: str, start: float, seconds: float, count: int, until: float
+        self, device: str, metric: str, bounds: Sequence[float], until: float
     ) -> list[Extent | None]:
-        first, last = self._block_at(start), self._block_at(min(until, start + seconds * count))
-        slices = self.recording.overview
+        first, last = self._block_at(bounds[0]), self._block_at(min(until, bounds[-1]))
+        slices, seconds = self.recording.overview, (bounds[-1] - bounds[0]) / (len(bounds) - 1)
         blurred = seconds < _SLICES_A_COLUMN * self.recording.slice_seconds
         if blurred and last - first < _MOST_DETAILED_BLOCKS:
             slices = self._joined(first, last)
-        return slices.columns(series_name(device, metric), start, seconds, count, until)
+        return slices.columns(series_name(device, metric), bounds, until)
 
     def _block_at(self, position: float) -> int:
         blocks = self.recording.blocks

@@ -1,6 +1,6 @@
 """A day of readings in fixed memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 
@@ -18,6 +18,21 @@ _HANDED_ON = 64
 THROTTLE_LEVELS = {"normal": 1, "warning": 2, "fault": 3}
 GPU_METRICS, HOST_METRICS = series_of(Gpu), series_of(Host)
 _gpu_values = attrgetter(*GPU_METRICS.values())
+
+
+def host_graph_name(metric: str) -> str:
+    """Return what the settings file calls one of the host's series."""
+    if metric == "utilization":
+        return "host_cpu"
+    return f"host_{metric}" if metric in GPU_METRICS else metric
+
+
+GRAPH_NAMES = (*GPU_METRICS, *map(host_graph_name, HOST_METRICS))
+
+
+def longest_step(interval: float) -> float:
+    """Return the most seconds between two samples that do not count as a gap."""
+    return 2 * interval + 1
 
 
 def series_name(device: str, metric: str) -> str:
@@ -62,7 +77,7 @@ class History:
             return
         # A sample stands for the time since the one before, unless samples were missed.
         since = until - min(self._interval, 1.0)
-        if self.now is not None and until - self.now <= 2 * self._interval + 1:
+        if self.now is not None and until - self.now <= longest_step(self._interval):
             since = self.now
         self.now = until
         for gpu in snapshot.gpus:
@@ -84,19 +99,21 @@ class History:
         self._earlier[name].put(name, [value for _, value in samples])
         self.revision += 1
 
-    def columns(
-        self, device: str, metric: str, start: float, seconds: float, count: int
-    ) -> list[Extent | None]:
-        """`count` spans of `seconds` each. None is a gap."""
+    def sample_times(self, start: float, end: float) -> Sequence[float]:
+        """Return the times of the samples that are still kept one by one."""
+        return self._tiers[0].ends_between(start, end)
+
+    def columns(self, device: str, metric: str, bounds: Sequence[float]) -> list[Extent | None]:
+        """Return what a series did between each two bounds. None is a gap."""
         name = series_name(device, metric)
-        found = [
-            tier.columns(name, start, seconds, count)
+        from_tiers = [
+            tier.columns(name, bounds)
             for tier in (*self._tiers, self._earlier.get(name))
-            if tier and tier.ends[-1] > start
+            if tier and tier.ends[-1] > bounds[0]
         ]
-        if len(found) < 2:
-            return found[0] if found else [None] * count
-        return list(map(combined, zip(*found, strict=True)))
+        if len(from_tiers) < 2:
+            return from_tiers[0] if from_tiers else [None] * (len(bounds) - 1)
+        return list(map(combined, zip(*from_tiers, strict=True)))
 
     def over(self, device: str, metric: str, start: float, end: float) -> Extent | None:
-        return self.columns(device, metric, start, end - start, 1)[0]
+        return self.columns(device, metric, (start, end))[0]

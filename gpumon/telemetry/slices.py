@@ -103,24 +103,26 @@ class Slices:
         self.ends = array("d", (self.ends[group.stop - 1] for group in groups))
 
     def columns(
-        self, name: str, start: float, seconds: float, count: int, until: float = math.inf
+        self, name: str, bounds: Sequence[float], until: float = math.inf
     ) -> list[Extent | None]:
-        """`count` spans of `seconds` each, of the slices that begin before `until`."""
-        columns: list[Extent | None] = [None] * count
+        """Return what a series did between each two bounds, from slices that begin by `until`."""
+        columns: list[Extent | None] = [None] * (len(bounds) - 1)
         if (parts := self.series.get(name)) is None:
             return columns
         known = bisect_left(self.starts, until)
-        for column in range(count):
-            left = start + column * seconds
+        for column, (left, right) in enumerate(pairwise(bounds)):
             first = bisect_right(self.ends, left)
-            last = bisect_left(self.starts, left + seconds, hi=known) if left < until else 0
+            last = bisect_left(self.starts, right, hi=known) if left < until else 0
             if first < last:
                 weights = self._seconds(slice(first, last))
                 # A slice counts for as much of it as lies in the column.
                 weights[0] -= max(0.0, left - self.starts[first])
-                weights[-1] -= max(0.0, self.ends[last - 1] - left - seconds)
+                weights[-1] -= max(0.0, self.ends[last - 1] - right)
                 columns[column] = _extent(parts, slice(first, last), weights)
         return columns
+
+    def ends_between(self, start: float, end: float) -> Sequence[float]:
+        return self.ends[bisect_right(self.ends, start) : bisect_right(self.ends, end)]
 
     def _seconds(self, group: slice) -> list[float]:
         return list(map(sub, self.ends[group], self.starts[group]))

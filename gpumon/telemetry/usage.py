@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,12 +65,12 @@ class ProcessPast:
         while age - rows[0] > PROCESS_PAST_SECONDS:
             del rows[:4]
 
-    def columns(self, metric: str, start: float, seconds: float, count: int) -> list[Extent | None]:
+    def columns(self, metric: str, bounds: Sequence[float]) -> list[Extent | None]:
         ends = [self._born + age for age in self._rows[::4]]
-        slices = Slices([ends[0] - 1, *ends[:-1]], ends)
+        slices = Slices([*(end - 1 for end in ends[:1]), *ends[:-1]], ends)
         values = self._rows[1 + self.METRICS.index(metric) :: 4]
         slices.put(metric, [None if math.isnan(each) else each for each in values])
-        return slices.columns(metric, start, seconds, count)
+        return slices.columns(metric, bounds)
 
 
 def busy_while_pausing(snapshot: Snapshot, pauses: Callable[[Gpu], bool]) -> Snapshot:

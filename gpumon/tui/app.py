@@ -7,7 +7,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from gpumon import plot
-from gpumon.tui.base import FedApp
+from gpumon.tui.base import MonitorApp
 from gpumon.tui.screens.main import MainScreen
 
 # Imported when first shown, to keep them out of the time to the first frame.
@@ -23,24 +23,26 @@ _SCREENS = {
     "why": "why.WhyScreen",
     "topology": "topology.TopologyScreen",
     "events": "events.EventsScreen",
+    "series": "series.SeriesScreen",
     "help": "help.HelpScreen",
 }
 
 
-class Dashboard(FedApp):
+class Dashboard(MonitorApp):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("question_mark", "show('help')", "Help")]
 
     def get_default_screen(self) -> MainScreen:
         return MainScreen(self.board)
 
-    async def on_ready(self) -> None:
+    def on_ready(self) -> None:
         def load() -> None:
             plot.load()
             self.call_later(self.redraw)
 
-        if isinstance(main := self.screen_stack[0], MainScreen):
-            await main.add_panels()
         threading.Thread(target=load, daemon=True).start()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return (action, parameters) != ("show", ("overview",)) or len(self.board.gpus) > 1
 
     def action_show(self, name: str) -> None:
         module, _, attribute = _SCREENS[name].partition(".")

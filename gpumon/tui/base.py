@@ -9,6 +9,8 @@ from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from gpumon.settings import SettingsFile
+from gpumon.strings import printable
 from gpumon.tui.render import theme
 from gpumon.tui.runs.burst_control import BurstControl
 from gpumon.tui.runs.engine import Engine
@@ -16,15 +18,22 @@ from gpumon.tui.state.feed import Feed
 from gpumon.tui.terminal.hangup import exit_on_signals
 
 # A burst samples and reports faster than is worth drawing, and drawing slows a burst on the CPU.
-_BURST_REDRAW_SECONDS = 0.2
+_BURST_REDRAW_SECONDS = 0.15
 
 
-class FedScreen(Screen[None]):
+class LiveScreen(Screen[None]):
+    """A screen that follows the board."""
+
     def redraw(self) -> None:
-        """Bring the screen up to date with the board."""
+        # A sample or a click can arrive while the screen opens or closes, when it has no widgets.
+        if self.is_mounted and self.is_running and self.children:
+            self.update_widgets()
+
+    def update_widgets(self) -> None:
+        raise NotImplementedError
 
 
-class FedApp(App[None]):
+class MonitorApp(App[None]):
     CSS_PATH = Path(__file__).with_name("app.tcss")
     TITLE = "gpumon"
     ENABLE_COMMAND_PALETTE = False
@@ -42,7 +51,9 @@ class FedApp(App[None]):
         super().__init__()
         self.feed, self.board = feed, feed.board
         self.bursts = BurstControl(self, feed.board, self.post, engine)
+        self.settings = SettingsFile(None)
         self._drawn_at = 0.0
+        self._is_redraw_due = False
         self.register_theme(theme.DARK)
         self.register_theme(theme.LIGHT)
         # Assigning the theme would have every stylesheet parsed a second time.
@@ -53,25 +64,38 @@ class FedApp(App[None]):
         self.feed.start(self.post)
         exit_on_signals(self)
 
+    def on_mount(self) -> None:
+        for problem in self.settings.problems:
+            self.warn(problem)
+
     def on_unmount(self) -> None:
         self.bursts.close()
+        self.settings.close()
+
+    def warn(self, message: str) -> None:
+        self.notify(printable(message), severity="warning", markup=False, timeout=10)
 
     def post(self, change: Callable[[], object]) -> None:
+        """Make a change on the app's loop, and then redraw. Safe to call from any thread."""
+
         def apply() -> None:
             change()
-            hurried = time.monotonic() - self._drawn_at < _BURST_REDRAW_SECONDS
-            if not (self.board.running_burst and hurried):
+            wait = self._drawn_at + _BURST_REDRAW_SECONDS - time.monotonic()
+            if not self.board.running_burst or wait <= 0:
                 self.redraw()
+            elif not self._is_redraw_due:
+                self._is_redraw_due = True
+                self.set_timer(wait, self.redraw)
 
         self.call_later(apply)
 
     def redraw(self) -> None:
-        """A dialog lets the screen under it show."""
-        self._drawn_at = time.monotonic()
-        if screen := next(
-            (s for s in reversed(self.screen_stack) if isinstance(s, FedScreen)), None
-        ):
-            screen.redraw()
+        """Bring the top screen up to date, or the one that shows behind a dialog."""
+        self._drawn_at, self._is_redraw_due = time.monotonic(), False
+        for screen in reversed(self.screen_stack):
+            if isinstance(screen, LiveScreen):
+                screen.redraw()
+                break
 
     @property
     def may_signal(self) -> bool:
@@ -82,3 +106,5 @@ class FedApp(App[None]):
 
     def action_next_theme(self) -> None:
         self.theme = (theme.LIGHT if self.current_theme.dark else theme.DARK).name
+        self.settings.save("theme", "dark" if self.current_theme.dark else "light")
+        self.call_later(self.redraw)

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable
 
 from gpumon.fleet.watch import FleetWatch
-from gpumon.tui.base import FedApp
+from gpumon.tui.base import MonitorApp
 from gpumon.tui.fleet.node_list import NodeList
 from gpumon.tui.fleet.screen import FleetScreen
 
@@ -31,7 +31,7 @@ def _hand_over(command: list[str]) -> tuple[int, bool]:
                 signal.signal(number, handler)
 
 
-class FleetApp(FedApp):
+class FleetApp(MonitorApp):
     def __init__(self, fleet: FleetWatch, dashboard_of: Callable[[str], list[str]]) -> None:
         """`dashboard_of` gives the command that opens a node's dashboard."""
         self._list = NodeList(fleet)

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.widgets import Input
 
-from gpumon.tui.base import FedScreen
+from gpumon.tui.base import LiveScreen
 from gpumon.tui.fleet.node_list import NodeList
 from gpumon.tui.fleet.widgets import FleetTitle, NodeTable, NodeWords
 from gpumon.tui.widgets.canvas import Canvas
@@ -22,7 +22,7 @@ _ENOUGH_NODE_ROWS = 20
 _EVERY_ROW = 10**6
 
 
-class FleetScreen(FedScreen):
+class FleetScreen(LiveScreen):
     AUTO_FOCUS = "NodeTable"
     DEFAULT_CSS = """
     FleetTitle { height: 1; }
@@ -54,7 +54,6 @@ class FleetScreen(FedScreen):
         self._list, board = nodes, nodes.board
         self._table = NodeTable(board, self._list)
         self._devices = DeviceTable(board)
-        self._devices.can_focus = False
         self._devices.add_class("framed")
         self._canvases: list[Canvas] = [
             FleetTitle(board, self._list),
@@ -73,7 +72,7 @@ class FleetScreen(FedScreen):
     def on_resize(self) -> None:
         self.redraw()
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         if self._list.fleet.failure:
             self.app.exit()
         self._devices.board = self._list.follow_selection()

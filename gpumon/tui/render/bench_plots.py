@@ -42,7 +42,7 @@ def _area(
     width, rows = size[0] - _MARGIN, size[1] - 3
     if rows < _SHORTEST_PLOT or width < _SHORTEST_PLOT:
         return [[("The plot needs a larger terminal.", "quiet")]]
-    dots = width * plot.DOTS_ACROSS
+    dots = width * plot.BRAILLE_DOTS_ACROSS
     curve = plot.curve(
         [(x / (dots - 1), height_at(x / (dots - 1))) for x in range(dots)], width, rows
     )

@@ -9,6 +9,7 @@ from gpumon.telemetry.readings import Gpu, Instance
 from gpumon.telemetry.usage import NOTABLE_BYTES, Holder
 from gpumon.tui.render.lines import Line
 from gpumon.tui.state.board import Board
+from gpumon.tui.state.bursts import CheckRecord
 
 Remark = tuple[str, Tone]
 
@@ -50,6 +51,17 @@ def _limit(found: Diagnosis) -> Remark:
     return word, LIMIT_TONES.get(found.limit, "normal")
 
 
+def _slow_bursts(board: Board, gpu: Gpu) -> list[Remark]:
+    """Return a remark for each benchmark whose latest burst on this GPU was too slow."""
+    latest = {b.benchmark: b for b in board.bursts if not b.running and b.covers(gpu.device)}
+    slow: list[Remark] = []
+    for burst in latest.values():
+        levels = {result.level for result in burst.results if result.device == gpu.device}
+        if levels & {"warn", "fail"} and not isinstance(burst, CheckRecord):
+            slow.append((f"slow in {burst.title}", "fault" if "fail" in levels else "warning"))
+    return slow
+
+
 def remarks(board: Board, gpu: Gpu) -> list[Remark]:
     """The most urgent first."""
     own = labels.gpu_status(gpu)
@@ -73,6 +85,7 @@ def remarks(board: Board, gpu: Gpu) -> list[Remark]:
         if finding.gpu == gpu.index and not repeats:
             found.append((finding.badge, "fault" if finding.level == "fail" else "warning"))
     found += memory_remarks(board, gpu.device, gpu)
+    found += _slow_bursts(board, gpu)
     burst = board.running_burst
     if burst and gpu.device in burst.spans:
         found.append((f"{burst.benchmark} burst", "normal"))

@@ -1,156 +1,159 @@
-"""A framed graph over time, as lines."""
+"""A framed graph of one series over time."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from gpumon import plot, units
-from gpumon.tui.render.lines import Line, Piece, fit, length, merged
+from gpumon import plot
+from gpumon.telemetry.device import CPU, Device
+from gpumon.telemetry.slices import Extent
+from gpumon.tui.render.lines import Line, length, merged
+from gpumon.tui.render.metrics import Metric
 from gpumon.tui.render.theme import SHADES
-from gpumon.tui.render.traces import Axis, Column, Trace
+from gpumon.tui.render.time_labels import time_labels
+from gpumon.tui.state.axis import Axis, ScrollingColumns
+from gpumon.tui.state.board import Board
 
-LABEL_WIDTH = 4
-# To the right of several traces, for the labels of those that stand out.
-MARGIN = 2
-_CELLS_A_TICK = 14
-_LABELLED_CELLS = 16
+# The frame and the scale's labels, to the left of the first column.
+LEFT_MARGIN = 5
+_FEWEST_CELLS = 6
+# By the history's throttle level. The glyphs differ too, for terminals without colour.
+_THROTTLE_MARKS = [("·", "frame"), ("░", "quiet"), ("▒", "warning"), ("█", "fault")]
 
 
-@dataclass(frozen=True)
-class Overlay:
-    """What is drawn over the plot."""
+class GraphSpec(NamedTuple):
+    """What a graph shows."""
 
-    # The first and last cell of each burst, and its name.
-    bursts: tuple[tuple[int, int, str], ...] = ()
-    cursor: int | None = None
-    notice: str = ""
+    device: Device
+    metric: Metric
+    # From the longest to the shortest. The first that fits is used.
+    titles: Sequence[str]
+    title_ink: str = "normal"
+    # The figures in the top border, from the longest to the shortest. By default, the reading.
+    values: Sequence[str] = ()
+    # The top of the scale. By default the device's limit, or else a round figure above the data.
+    top: float | None = None
+    shows_throttling: bool = False
+    # Returns the columns between the given bounds, for a series that is not in the history.
+    source: Callable[[Sequence[float]], list[Extent | None]] | None = None
 
 
 def round_ceiling(highest: float, scale: float) -> float:
-    """The next 1, 2 or 5 units at or above `highest`."""
+    """Return the next 1, 2 or 5 units at or above `highest`."""
     highest = max(1, highest / scale)
     power: float = 10 ** math.floor(math.log10(highest))
     return scale * next(step * power for step in (1, 2, 5, 10) if step * power >= highest)
 
 
-def heading(titles: Sequence[str], value: Line, width: int, ink: str = "normal") -> Line:
-    # Judged against a wide value, so that the title does not flicker between its forms.
-    room = width - 4 - max(8, length(value) + 2)
-    title = next((each for each in titles if len(each) <= room), titles[-1])
-    title = f" {title} "[: max(0, width - 4 - length(value))]
-    rule = "─" * (width - 4 - len(title) - length(value))
-    return [("╭", "frame"), (title, ink), (rule + " ", "frame"), *value, (" ╮", "frame")]
+def _values(board: Board, spec: GraphSpec, under_cursor: Extent | None) -> Sequence[str]:
+    # Where the cursor is on the sample that the table shows, the two must agree.
+    if board.cursor is None or (board.snapshot and abs(board.cursor - board.snapshot.instant) < 1):
+        return spec.values or spec.metric.describe(board.readings.get(spec.device))
+    ends = (under_cursor.low, under_cursor.high) if under_cursor else (None, None)
+    low, high = map(spec.metric.unit.format, ends)
+    return [f"│{low}" if low == high else f"│{low}–{high}"]
 
 
-@lru_cache(maxsize=32)
-def _tick_labels(window: float, axis: tuple[float, int, int], lag: int) -> str:
-    step, cells, end = axis
-    rule, span = ["─"] * cells, round(window / step)
-    ticks = next(n for n in (6, 5, 4, 3, 2, 1) if n == 1 or _ticks_suit(window, span, n))
-    for tick in range(ticks + 1):
-        ago = lag + window * (1 - tick / ticks)
-        label = f" -{units.duration(ago)} " if ago else " now "
-        start = end - span * (ticks - tick) // ticks - len(label) // 2
-        label = label.lstrip() if start <= 0 else label
-        label = label.rstrip() if start + len(label) >= cells else label
-        start = max(0, min(start, cells - len(label)))
-        rule[start : start + len(label)] = label
-    return "".join(rule)[:cells]
+def _top_border(spec: GraphSpec, values: Sequence[str], width: int) -> Line:
+    # A few cells are left spare, so that the title does not flicker between its forms.
+    room = width - 7 - max(6, len(values[-1]))
+    title = next((text for text in spec.titles if len(text) <= room), spec.titles[-1])
+    value = next((text for text in values if len(title) + len(text) <= width - 8), values[-1])
+    title = f" {title} "[: max(0, width - 4 - len(value))]
+    rule = "─" * (width - 4 - len(title) - len(value))
+    return [
+        ("╭", "frame"),
+        (title, spec.title_ink),
+        (rule + " ", "frame"),
+        (value, f"{spec.metric.ink} bold"),
+        (" ╮", "frame"),
+    ]
 
 
-def _ticks_suit(window: float, cells: int, ticks: int) -> bool:
-    round_step = 5 if window <= 60 else 30 if window <= 300 else 60
-    return cells // ticks >= _CELLS_A_TICK and (window / ticks % round_step == 0 or ticks == 2)
-
-
-def _write_over(pieces: Line, start: int, text: str) -> None:
-    """A tick's label that it would cut goes altogether."""
-    end = start + len(text)
-    for step, x in ((-1, start - 1), (1, end)):
-        while 0 <= x < len(pieces) and pieces[x][1] == "quiet":
-            pieces[x], x = ("─", "frame"), x + step
-    pieces[start:end] = [(glyph, "accent") for glyph in text]
-
-
-@lru_cache(maxsize=64)
-def footing(
-    unit: str, window: float, axis: Axis, end: int, lag: int, overlay: Overlay, margin: int = 0
-) -> Line:
-    """The time axis. The window ends at the cell `end`, `lag` seconds before the present."""
-    labels = _tick_labels(window, (axis.step, axis.cells, end), lag)
-    pieces = [(glyph, "frame" if glyph == "─" else "quiet") for glyph in labels]
-    if len(unit) >= LABEL_WIDTH:
-        rule = next((x for x, (glyph, _) in enumerate(pieces) if glyph == "─"), 0)
-        pieces[: rule + 1] = [(" ", "quiet"), *pieces[:rule]]
-    taken = 0
-    for first, last, name in overlay.bursts:
-        # Its name goes before its span, where no earlier burst is.
-        text = f"{name} " * (first - len(name) > taken) + "━" * (last + 1 - first)
-        _write_over(pieces, last + 1 - len(text), text)
-        taken = last + 1
-    label = fit(unit.rjust(LABEL_WIDTH - 1), LABEL_WIDTH)
-    return [("╰", "frame"), (label, "quiet"), *merged(pieces), ("─" * margin + "╯", "frame")]
-
-
-@lru_cache(maxsize=64)
-def _scale_labels(top: float, rows: int) -> list[str]:
-    def label(value: float) -> str:
-        return f"{round(value, 1):g}" if value < 10 else f"{value:.0f}"
-
+def _scale_labels(top: float, symbol: str, rows: int) -> list[str]:
     labels = [""] * rows
-    if top:
-        labels[rows // 2] = label(top / 2) if rows >= 5 else ""
-        labels[-1], labels[0] = "0", label(top)
-    return [each.rjust(LABEL_WIDTH - 1).ljust(LABEL_WIDTH) for each in labels]
+    if rows >= 3:
+        labels[1] = symbol
+    labels[-1] = "0"
+    labels[0] = f"{round(top, 1):g}" if top < 10 else f"{top:.0f}"
+    return [label.rjust(LEFT_MARGIN - 2).ljust(LEFT_MARGIN - 1) for label in labels]
 
 
-def _overlaid(cells: Line, y: int, rows: int, overlay: Overlay) -> Line:
-    if overlay.notice and y == rows // 2:
-        cells = [(glyph, "quiet") for glyph in overlay.notice[: len(cells)].center(len(cells))]
-    for first, last, _ in overlay.bursts:
-        cells[first : last + 1] = [(g, f"{ink} on-burst") for g, ink in cells[first : last + 1]]
-    if overlay.cursor is not None:
-        cells[overlay.cursor] = ("│", "normal bold")
-    return cells
+def _burst_spans(board: Board, device: Device, axis: Axis) -> list[tuple[int, int, str]]:
+    """Return the first cell, the last cell and the name of each burst that is in view."""
+    spans = ((burst.spans.get(device), burst) for burst in board.bursts)
+    return [
+        (axis.cell(span.start), axis.cell(span.end), burst.title)
+        for span, burst in spans
+        if span and span.end > axis.bounds[0] and span.start <= axis.bounds[-1]
+    ]
 
 
-def _margin(traces: Sequence[Trace], columns: Sequence[Column], rows: int) -> dict[int, Piece]:
-    """Each label by the row where its trace has lately been, unless a later trace has that."""
-    labels: dict[int, Piece] = {}
-    for place, trace in reversed(list(enumerate(traces))):
-        heights = [
-            each.heights[place] for each in columns[-_LABELLED_CELLS:] if each.heights[place]
+def _inked(row: str, ink: str, bursts: list[tuple[int, int, str]], cursor: int | None) -> Line:
+    if not bursts and cursor is None:
+        return [(row, ink)]
+    cells = [(glyph, ink) for glyph in row]
+    for first, last, _ in bursts:
+        cells[first : last + 1] = [(glyph, f"{ink} on-burst") for glyph in row[first : last + 1]]
+    if cursor is not None:
+        cells[cursor] = ("│", "normal bold")
+    return merged(cells)
+
+
+class Graph:
+    """Draws a graph again and again, and keeps the columns that a new sample does not change."""
+
+    def __init__(self, board: Board) -> None:
+        self.axis: Axis | None = None
+        self._board = board
+        self._extents = ScrollingColumns[Extent | None]()
+        self._picture = ScrollingColumns[str]()
+
+    def lines(self, spec: GraphSpec, width: int, height: int) -> list[Line]:
+        board, metric = self._board, spec.metric
+        rows, cells = height - 2 - spec.shows_throttling, width - LEFT_MARGIN - 1
+        if rows < 1 or cells < _FEWEST_CELLS:
+            return [_top_border(spec, _values(board, spec, None), width)]
+        self.axis = axis = board.axis(cells)
+        now, key = board.history.now or 0, (spec.device, metric.name, board.history.revision)
+        source = spec.source or partial(board.history.columns, spec.device, metric.name)
+        extents = self._extents.update(key, axis, now, source)
+        top = spec.top or metric.ceiling or board.ceilings.get((spec.device, metric.name))
+        top = top or round_ceiling(max(e.high if e else 0 for e in extents), metric.unit.scale)
+
+        def draw(bounds: Sequence[float]) -> list[str]:
+            return plot.area_columns(extents[1 - len(bounds) :], top, rows)
+
+        texts, ink = [" " * cells] * rows, metric.ink
+        if any(extents):
+            labels = _scale_labels(top / metric.unit.scale, metric.unit.symbol, rows)
+            if plot.is_loaded():
+                columns = self._picture.update((key, rows, top), axis, now, draw)
+                texts = ["".join(row) for row in zip(*columns, strict=True)]
+        else:
+            labels, ink = [" " * (LEFT_MARGIN - 1)] * rows, "quiet"
+            texts[(rows - 1) // 2] = self._why_empty(spec, cells).center(cells)[:cells]
+        bursts = _burst_spans(board, spec.device, axis)
+        cursor = None if board.cursor is None else axis.cell(board.cursor)
+        body = [
+            [(label, "quiet"), *_inked(text, f"{ink} {y * SHADES // rows}", bursts, cursor)]
+            for y, (label, text) in enumerate(zip(labels, texts, strict=True))
         ]
-        if trace.label and heights:
-            row = rows - 1 - (sum(heights) // len(heights) - 1) // plot.DOTS_DOWN
-            labels.setdefault(row, (trace.label[-MARGIN:], trace.ink))
-    return labels
+        if spec.shows_throttling:
+            levels = board.history.columns(spec.device, "throttle", axis.bounds)
+            marks = (_THROTTLE_MARKS[int(e.high)] if e else (" ", "frame") for e in levels)
+            body.append([("thr ", "quiet"), *merged(marks)])
+        values = _values(board, spec, None if cursor is None else extents[cursor])
+        times = time_labels(board, axis, bursts)
+        return [
+            _top_border(spec, values, width),
+            *([("│", "frame"), *line, ("│", "frame")] for line in body),
+            [("╰" + "─" * (width - 2 - length(times)), "frame"), *times, ("╯", "frame")],
+        ]
 
-
-def body(
-    traces: Sequence[Trace],
-    columns: Sequence[Column],
-    cells: int,
-    top: float,
-    rows: int,
-    overlay: Overlay,
-) -> list[Line]:
-    """`top` is in the axis's unit. A lone trace's fill fades downwards."""
-    labels = _margin(traces, columns, rows) if traces[1:] else None
-    lines, bare, rest = [], overlay == Overlay(), " " * (cells - len(columns))
-    glyph_rows = list(map("".join, zip(*(each.glyphs for each in columns), strict=True)))
-    owner_rows = list(zip(*(each.owners for each in columns), strict=True))
-    for y, scale in enumerate(_scale_labels(top, rows)):
-        glyphs, row, x = glyph_rows[y] if columns else "", [], 0
-        for owner, run in groupby(owner_rows[y] if columns else ()):
-            ink = traces[owner].ink if traces[1:] else f"{traces[0].ink} {y * SHADES // rows}"
-            row.append((glyphs[x : (x := x + len(list(run)))], ink))
-        row.append((rest, "frame"))
-        if not bare:
-            row = merged(_overlaid([(g, ink) for text, ink in row for g in text], y, rows, overlay))
-        if labels is not None:
-            row.append(labels.get(y, (" " * MARGIN, "frame")))
-        lines.append([("│", "frame"), (scale, "quiet"), *row, ("│", "frame")])
-    return lines
+    def _why_empty(self, spec: GraphSpec, cells: int) -> str:
+        if self._board.snapshot is None:
+            return ""
+        is_host_power = (spec.device, spec.metric.name) == (CPU, "power")
+        return "not exposed by the kernel" if is_host_power and cells >= 26 else "no reading"

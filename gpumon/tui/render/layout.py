@@ -1,38 +1,30 @@
-"""Sharing the terminal's rows among the parts of the main screen."""
+"""How the main screen's parts share the terminal's rows."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
-Arrangement = Literal["side-by-side", "one-over-two", "stacked"]
+IDLE_PANEL_ROWS = 4
+# With fewer rows, an open panel shows its menus only while it has the focus.
+PANEL_ROWS_WITH_MENUS = 8
+_FEWEST_GRAPH_ROWS, _USABLE_GRAPH_ROWS, _GOOD_GRAPH_ROWS = 5, 7, 12
+_FEWEST_OPEN_PANEL_ROWS = 7
+_FEWEST_TABLE_ROWS = 3
+_FIRST_JOB_ROWS, _MOST_JOB_ROWS = 4, 17
 
-_TITLE_AND_KEYS = 2
-_FRAME = 2
-_FEWEST_CHARTS, _LEAST_CHARTS, _GOOD_CHARTS = 5, 7, 10
-LEAST_PANELS, _MOST_PANELS = 5, 15
-_FIRST_JOBS, _MOST_JOBS, _FIRST_RESULTS = 3, 16, 5
 
+class Layout(NamedTuple):
+    """The rows of each part. A part with none is hidden, and the graphs get what is left."""
 
-@dataclass(frozen=True)
-class Layout:
     table: int
-    framed: bool
-    charts: int
-    arrangement: Arrangement
+    jobs: int
     panels: int
-    # No rows means that the process table is left to its own screen.
-    processes: int
 
 
-def plan(height: int, devices: int, job_rows: int | None, panel_rows: int, notices: int) -> Layout:
-    """Rows go by need: to each device, the first jobs, the graphs, the results, then the rest.
+def plan(rows: int, devices: int, job_rows: int, panel_rows: int) -> Layout:
+    """Share out `rows` in the order of need. The other arguments are what each part could use.
 
-    `job_rows` is None on a machine without GPUs. `panel_rows` are what the results could use.
+    `devices` counts the table's rows without its header and the host, and is 0 for no table.
     """
-    room = height - _TITLE_AND_KEYS
-    table = min(devices + 1, max(3, room - _LEAST_CHARTS - LEAST_PANELS))
-    # Notices take their rows from the graphs: when something is wrong, every GPU's row matters.
-    room -= notices
-    spare = room - table - _LEAST_CHARTS - LEAST_PANELS
+    spare = rows - _FEWEST_GRAPH_ROWS
 
     def take(wanted: int, least: int = 0) -> int:
         nonlocal spare
@@ -40,21 +32,17 @@ def plan(height: int, devices: int, job_rows: int | None, panel_rows: int, notic
         spare -= given
         return given
 
-    jobs = 0 if job_rows is None else max(1, job_rows)
-    processes = take(min(jobs, _FIRST_JOBS) + 1 + _FRAME, least=2 + _FRAME) if jobs else 0
-    wanted = min(_MOST_PANELS, panel_rows) - LEAST_PANELS
-    # Fresh results are worth two rows of the graphs.
-    first = max(0, min(wanted, _FIRST_RESULTS, spare + _LEAST_CHARTS - _FEWEST_CHARTS))
-    first = min(first, max(2, spare))
-    spare -= first
-    framed = bool(take(_FRAME, least=5))
-    table += _FRAME * framed
-    take(_GOOD_CHARTS - _LEAST_CHARTS)
-    panels = LEAST_PANELS + first + take(wanted - first)
-    if processes:
-        processes += take(min(jobs, _MOST_JOBS) + 1 + _FRAME - processes)
-    charts = max(0, room - table - panels - processes)
-    arrangement: Arrangement = (
-        "stacked" if charts >= 30 else "one-over-two" if charts >= 16 else "side-by-side"
-    )
-    return Layout(table, framed, charts, arrangement, panels, processes)
+    table = take(_FEWEST_TABLE_ROWS if devices else 0)
+    # A burst's result comes before the last GPUs' rows, which can be scrolled to.
+    is_open = panel_rows > IDLE_PANEL_ROWS
+    panels = take(_FEWEST_OPEN_PANEL_ROWS if is_open else 0, least=3)
+    table += take(devices + 1 - table if devices else 0)
+    panels = panels or take(panel_rows, least=IDLE_PANEL_ROWS)
+    take(_USABLE_GRAPH_ROWS - _FEWEST_GRAPH_ROWS)
+    table += take(1 if devices else 0)
+    panels += take(min(panel_rows, PANEL_ROWS_WITH_MENUS + 1) - panels if is_open else 0)
+    jobs = take(min(job_rows, _FIRST_JOB_ROWS), least=min(2, job_rows))
+    take(_GOOD_GRAPH_ROWS - _USABLE_GRAPH_ROWS)
+    panels += take(panel_rows - panels if is_open else 0)
+    jobs += take(min(job_rows, _MOST_JOB_ROWS) - jobs if jobs else 0)
+    return Layout(table, jobs, panels)

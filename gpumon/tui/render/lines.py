@@ -14,7 +14,9 @@ Piece = tuple[str, str]
 Line = list[Piece]
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
-_SWUNG, _SWING = "⣉⣭⠿", 0.35
+# In eighths of a cell. The rest keeps the strips of neighbouring rows apart.
+_TALLEST_STRIP = 6
+_WIDE_SWING = 0.35
 
 
 @lru_cache(maxsize=512)
@@ -96,15 +98,12 @@ def bars(fractions: Sequence[float | None], rows: int = 1, tallest: int = 8) -> 
     ]
 
 
-def sparkline(extents: Sequence[Extent | None], top: float, tallest: int = 6) -> str:
-    """The mean of each. One that swung is dotted: a spike, about half, or a dip."""
-    (means,) = bars([each and share(each.mean, top) for each in extents], tallest=tallest)
-    return "".join(
-        _SWUNG[min(2, int(3 * each.mean / top))]
-        if each and each.high - each.low > _SWING * top
-        else g
-        for each, g in zip(extents, means, strict=True)
-    )
+def strip_cell(extent: Extent | None, top: float | None, ink: str) -> Piece:
+    """Draw one cell of a one-row graph. It is dimmer where the value swung widely."""
+    if extent is None or not top:
+        return " ", f"{ink} 1"
+    glyph = _BLOCKS[max(1, min(_TALLEST_STRIP, round(_TALLEST_STRIP * extent.mean / top)))]
+    return glyph, f"{ink} {3 if extent.high - extent.low > _WIDE_SWING * top else 1}"
 
 
 def merged(pieces: Iterable[Piece]) -> Line:
@@ -112,9 +111,9 @@ def merged(pieces: Iterable[Piece]) -> Line:
     return [("".join(text for text, _ in run), ink) for ink, run in groupby(pieces, itemgetter(1))]
 
 
-def framed(lines: Sequence[Line], width: int, height: int, ink: str = "frame") -> list[Line]:
+def framed(lines: Sequence[Line], width: int, height: int) -> list[Line]:
     """`lines` inside a frame whose outside is `width` by `height`."""
-    rule, side = "─" * (width - 2), ("│", ink)
+    rule, side = "─" * (width - 2), ("│", "frame")
     inside = [*lines[: height - 2], *[[]] * (height - 2 - len(lines))]
     rows = [[side, *fit_line(line, width - 2), side] for line in inside]
-    return [[(f"╭{rule}╮", ink)], *rows, [(f"╰{rule}╯", ink)]]
+    return [[(f"╭{rule}╮", "frame")], *rows, [(f"╰{rule}╯", "frame")]]

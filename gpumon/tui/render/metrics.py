@@ -1,12 +1,14 @@
-"""The sensors that have a graph, and how each is drawn."""
+"""The series that have a graph, and how each is drawn."""
 
 from typing import NamedTuple
 
-from gpumon.telemetry.readings import Gpu, Host
+from gpumon import units
+from gpumon.telemetry.history import host_graph_name
+from gpumon.telemetry.readings import Gpu, Host, Instance
 from gpumon.telemetry.sensor import CELSIUS, PERCENT, Unit, sensors_of, series_of
 from gpumon.tui.state.board import Reading
 
-_INKS = {"%": "utilization", "GiB": "memory", "W": "power", "MHz": "power", "°C": "warning"}
+_INKS = {"%": "utilization", "GiB": "memory", "W": "power", "MHz": "power", "°C": "temperature"}
 
 
 class Metric(NamedTuple):
@@ -15,6 +17,8 @@ class Metric(NamedTuple):
     # From the longest to the shortest.
     titles: list[str]
     unit: Unit
+    # Whether it always shows the host, whichever device is selected.
+    is_of_host: bool = False
 
     @property
     def ink(self) -> str:
@@ -29,15 +33,45 @@ class Metric(NamedTuple):
         kind: type = type(reading)
         return getattr(reading, series_of(kind).get(self.name, ""), None) if reading else None
 
+    def describe(self, reading: Reading | None) -> list[str]:
+        """Return the reading as text, first with the figures that belong beside it, then alone."""
+        value = self.of(reading)
+        alone = self.unit.format(value)
+        if reading is None or value is None:
+            return [alone]
+        if self.name == "memory":
+            return [units.memory_of(value, reading.memory_total_bytes), alone]
+        if self.name == "power" and not isinstance(reading, Instance):
+            return [units.watts_of(value, reading.power_limit_watts), alone]
+        texts = [alone]
+        for name, label in _SHOWN_BESIDE.get(self.name, {}).items():
+            if (other := ALL[name].of(reading)) is not None:
+                texts.insert(0, f"{texts[0]} · {label}{ALL[name].unit.format(other)}")
+        return texts
 
+
+_SHOWN_BESIDE = {
+    "utilization": {"sm_active": "SM ", "tensor_active": "tensor "},
+    "temperature": {"clock": ""},
+}
+_HOST_TITLES = {
+    "utilization": ["host CPU", "CPU"],
+    "memory": ["host RAM", "RAM"],
+    "power": ["host CPU power", "CPU power"],
+    "temperature": ["host CPU temperature", "CPU temp"],
+}
+# By the name that the settings file uses.
 ALL = {
     s.series: Metric(s.series, s.labels.split("|"), s.unit)
     for s in sensors_of(Gpu).values()
     if s.series
+} | {
+    host_graph_name(s.series): Metric(
+        s.series, _HOST_TITLES.get(s.series) or s.labels.split("|"), s.unit, is_of_host=True
+    )
+    for s in sensors_of(Host).values()
+    if s.series
 }
-UTILIZATION, MEMORY, POWER, CLOCK = (ALL[n] for n in ("utilization", "memory", "power", "clock"))
-INFINIBAND = [
-    Metric(s.series, s.labels.split("|"), s.unit)
-    for name, s in sensors_of(Host).items()
-    if s.series and name.startswith("infiniband")
-]
+UTILIZATION, MEMORY, POWER, TEMPERATURE, CLOCK = (
+    ALL[name] for name in ("utilization", "memory", "power", "temperature", "clock")
+)

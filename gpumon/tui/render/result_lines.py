@@ -36,7 +36,7 @@ def figure(
     if result.status != "ok":
         return [[name, (result.status, status_ink(result))]]
     rate = units.rate(result.mean, result.unit)
-    mark = (" ✓ verified" if width >= 52 else " ✓", "good") if result.verified else ("", "good")
+    mark = (" correct" if result.verified and width >= 52 else "", "quiet")
     parts = [[name, (rate, ink), (f" {figures.spread(result)}", "normal"), mark]]
     if result.percent_of_peak is not None:
         parts.append([(figures.of_peak(result), "normal")])

@@ -20,12 +20,13 @@ _DARK_COLORS = {
     "selected": "#262626",
     "burst": "#303030",
     "good": "#5fd787",
-    "warning": "#ffaf5f #ffaf00 #d78700 #af5f00",
+    "warning": "#ffaf5f #ffaf5f #d78700 #af5f00",
     "fault": "#ff5f5f",
     "accent": "#5fd7d7 #00afaf #00afaf #008787",
-    "utilization": "#5fd787 #00d787 #00af5f #00875f",
-    "memory": "#5fafff #00afff #0087ff #005fd7",
-    "power": "#d7afff #af87ff #875fff #875fd7",
+    "utilization": "#5fd787 #5fd787 #5faf5f #5f875f",
+    "memory": "#5fafff #5fafff #5f87d7 #5f87af",
+    "power": "#d7afff #af87ff #af87d7 #875faf",
+    "temperature": "#ffd787 #d7af5f #d7af5f #af875f",
 }
 
 
@@ -44,6 +45,7 @@ _LIGHT_COLORS = {
     "utilization": "#008700 #00875f #00af5f #5faf87",
     "memory": "#005fd7 #005fff #0087ff #5fafff",
     "power": "#5f00af #8700d7 #875fd7 #af87d7",
+    "temperature": "#875f00 #af8700 #d7af5f #d7af87",
 }
 
 

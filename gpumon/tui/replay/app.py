@@ -7,7 +7,6 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from gpumon.recording.reader import Recording
-from gpumon.strings import printable
 from gpumon.tui.app import Dashboard
 from gpumon.tui.replay import transport
 from gpumon.tui.replay.playback import Playback
@@ -15,24 +14,17 @@ from gpumon.tui.screens.main import MainScreen
 from gpumon.tui.screens.timeline import TimelineScreen
 
 _SEEKS_A_WINDOW = 20
-# What the layout keeps for burst panels that have nothing to show.
-_PANEL_ROWS = 5
 _NEED_A_LIVE_MACHINE = (("benchmarks",), ("check",), ("history",))
 _TRANSPORT_ACTIONS = {"play", "seek", "step", "speed", "jump", "whole_run"}
 
 
 class ReplayScreen(MainScreen):
-    DEFAULT_CSS = """
-    ReplayScreen .choices, ReplayScreen.-no-bursts #panels {
-        display: none;
-    }
-    """
+    fixed_rows = MainScreen.fixed_rows + transport.ROWS
 
     def __init__(self, playback: Playback) -> None:
         super().__init__(playback.board)
         self._transport = transport.Transport(playback)
-        self.set_class(not playback.summary.bursts, "-no-bursts")
-        self.extra_rows = transport.ROWS - (0 if playback.summary.bursts else _PANEL_ROWS)
+        self.has_panels = bool(playback.summary.bursts)
 
     def compose(self) -> ComposeResult:
         yield from super().compose()
@@ -66,7 +58,7 @@ class Replay(Dashboard):
 
     def on_mount(self) -> None:
         for problem in self.playback.summary.problems:
-            self.notify(printable(problem), severity="warning", markup=False, timeout=10)
+            self.warn(problem)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         if action in _TRANSPORT_ACTIONS:
@@ -81,7 +73,7 @@ class Replay(Dashboard):
         self.redraw()
 
     def action_seek(self, steps: int) -> None:
-        distance = max(1, round(self.board.window / _SEEKS_A_WINDOW))
+        distance = max(1, round(self.board.window_seconds / _SEEKS_A_WINDOW))
         self.playback.seek(self.playback.player.position + steps * distance)
         self.redraw()
 

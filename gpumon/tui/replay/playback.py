@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from datetime import timedelta
+from collections.abc import Sequence
+from datetime import datetime
 
 from gpumon import units
 from gpumon.diagnosis.watch import KEPT_SECONDS
@@ -13,14 +14,13 @@ from gpumon.telemetry.device import Device
 from gpumon.telemetry.history import History
 from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.slices import Extent
-from gpumon.tui.state.board import WINDOWS, Board
+from gpumon.tui.state.axis import Axis
+from gpumon.tui.state.board import Board
 from gpumon.tui.state.bursts import BurstRecord, Span
 from gpumon.tui.state.feed import Feed, Post
 
 SPEEDS = (0.5, 1, 2, 5, 10, 30, 60, 300, 1800)
-# A chart's columns are fixed spans of time, so its first may begin a little late.
-_WHOLE_RUN_MARGIN = 1.06
-_SHORTEST_WINDOW = 10
+_SHORTEST_WINDOW = 1
 _FRAME_SECONDS = 0.2
 
 
@@ -32,10 +32,11 @@ class _RecordedHistory(History):
     def add(self, snapshot: Snapshot) -> None:
         """The recording has it already."""
 
-    def columns(
-        self, device: str, metric: str, start: float, seconds: float, count: int
-    ) -> list[Extent | None]:
-        return self._player.columns(device, metric, start, seconds, count, self._player.now)
+    def sample_times(self, start: float, end: float) -> Sequence[float]:
+        return self._player.sample_times(start, end)
+
+    def columns(self, device: str, metric: str, bounds: Sequence[float]) -> list[Extent | None]:
+        return self._player.columns(device, metric, bounds, self._player.now)
 
 
 class _ReplayBoard(Board):
@@ -45,12 +46,10 @@ class _ReplayBoard(Board):
         super().__init__(interval, playback.summary.simulated)
         self.live, self.recorded, self.badge = False, True, "REPLAY"
         self.history = _RecordedHistory(playback.player)
-        self.window = WINDOWS[0]
         self._playback = playback
 
-    @property
-    def scroll_seconds(self) -> float:
-        return 0
+    def clock_time(self, instant: float) -> datetime | None:
+        return super().clock_time(instant) if self._playback.summary.dated else None
 
     def place_cursor(self, instant: float) -> None:
         self._playback.seek(instant)
@@ -93,8 +92,8 @@ class Playback(Feed):
         self.playing = False
         self.speed: float = 1
         self._bursts = _burst_records(list(self.summary.bursts))
-        self._window: float = WINDOWS[0]
-        self._whole_window = max(_SHORTEST_WINDOW, (self.player.length + 1) * _WHOLE_RUN_MARGIN)
+        self._window: float | None = None
+        self._whole_window = max(_SHORTEST_WINDOW, self.player.length)
         self.toggle_whole_run()
         self.seek(self.player.length)
 
@@ -151,21 +150,16 @@ class Playback(Feed):
 
     def clock(self) -> str:
         """The date and time at the playhead, where the recording has them."""
-        snapshot = self.board.snapshot
-        if snapshot is None or not self.summary.dated:
-            return ""
-        moment = snapshot.time + timedelta(seconds=self.player.position - snapshot.instant)
-        return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+        moment = self.board.clock_time(self.player.position)
+        return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else ""
 
     def progress(self) -> str:
         return f"{units.duration(self.player.position)} of {units.duration(self.player.length)}"
 
     def load(self, count: int) -> list[Extent | None]:
         """The selected device's utilization over the whole run, in `count` columns."""
-        length = max(self.player.length, 0.001)
-        return self.player.columns(
-            self.board.selected, "utilization", 0, length / count, count, length
-        )
+        bounds = Axis.of_window(self._whole_window, self._whole_window, count).bounds
+        return self.player.columns(self.board.selected, "utilization", bounds, self.player.length)
 
     def _show(self, afresh: bool = False) -> None:
         board, snapshot = self.board, self.player.snapshot()

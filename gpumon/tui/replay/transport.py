@@ -9,7 +9,7 @@ from gpumon.tui.render.lines import (
     length,
     on_ground,
     share,
-    sparkline,
+    strip_cell,
 )
 from gpumon.tui.replay.playback import Playback
 from gpumon.tui.widgets.canvas import Canvas
@@ -62,7 +62,7 @@ class Transport(Canvas):
             return []
         key, player = (self.board.selected, cells), self._playback.player
         if self._track is None or self._track[0] != key:
-            row = sparkline(self._playback.load(cells), 100, tallest=7)
+            row = "".join(strip_cell(extent, 100, "")[0] for extent in self._playback.load(cells))
             self._track = key, row if row.strip() else "─" * cells
         track = self._track[1]
         head = round((share(player.position, player.length) or 0) * (cells - 1))

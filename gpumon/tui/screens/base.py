@@ -1,12 +1,12 @@
-"""What every screen has in common."""
+"""What every screen of the dashboard has in common."""
 
-from gpumon.tui.base import FedApp, FedScreen
+from gpumon.tui.base import LiveScreen, MonitorApp
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
 
 
-class BoardScreen(FedScreen):
-    app: FedApp
+class BoardScreen(LiveScreen):
+    app: MonitorApp
 
     def __init__(self, board: Board) -> None:
         super().__init__()
@@ -19,6 +19,6 @@ class BoardScreen(FedScreen):
     def on_screen_resume(self) -> None:
         self.redraw()
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         for canvas in self._canvases:
             canvas.redraw()

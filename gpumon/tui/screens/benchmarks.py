@@ -92,7 +92,7 @@ class BenchmarksScreen(ExportScreen):
     def on_mount(self) -> None:
         self.app.bursts.warm_up()
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         entry = self._view.entry = ENTRIES[self._list.place]
         devices = self.app.bursts.devices_for(entry.benchmarks[0])
         selected = self.board.selected
@@ -112,7 +112,7 @@ class BenchmarksScreen(ExportScreen):
         for field in ("sweep", "precisions", "directory"):
             shown = field in reads and not (field == "sweep" and entry.benchmarks[1:])
             (self._selects.get(field) or self._directory).display = shown
-        super().redraw()
+        super().update_widgets()
 
     def _borrowed_torch(self) -> str:
         engine = self.app.bursts.engine

@@ -14,7 +14,7 @@ from gpumon.health.report import Plan
 from gpumon.report.atomic import write_atomically
 from gpumon.report.check import sections
 from gpumon.report.check.ticket import ticket
-from gpumon.tui.base import FedApp
+from gpumon.tui.base import MonitorApp
 from gpumon.tui.render import check_page
 from gpumon.tui.render.lines import Line
 from gpumon.tui.render.prose import paragraph
@@ -28,7 +28,7 @@ from gpumon.tui.widgets.title import TitleBar
 _BURN_IN_SECONDS = 600.0
 
 
-def _tell(app: FedApp, record: CheckRecord) -> None:
+def _tell(app: MonitorApp, record: CheckRecord) -> None:
     if not isinstance(app.screen, CheckScreen):
         report = record.report
         verdict = report.verdict.upper() if report else "INCOMPLETE"
@@ -65,8 +65,8 @@ class CheckScreen(BoardScreen):
         if self.board.latest_check is None and not self.app.bursts.refusal():
             self.action_start("full")
 
-    def redraw(self) -> None:
-        super().redraw()
+    def update_widgets(self) -> None:
+        super().update_widgets()
         if self._was_running != self._is_checking:
             self._was_running = self._is_checking
             self.refresh_bindings()

@@ -4,23 +4,24 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Container
 
 from gpumon import units
 from gpumon.strings import printable
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_facts import Fact, gpu_facts, host_facts
 from gpumon.tui.render.device_status import remarks
+from gpumon.tui.render.graph import GraphSpec
 from gpumon.tui.render.lines import Line, as_many_as_fit
 from gpumon.tui.screens.timeline import BACK, TIME_BINDINGS, TimelineScreen
 from gpumon.tui.widgets.canvas import Canvas
-from gpumon.tui.widgets.chart import Chart
 from gpumon.tui.widgets.facts import Facts
+from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.title import TitleBar
 
 _ELSEWHERE = (metrics.UTILIZATION, metrics.MEMORY, metrics.POWER, metrics.CLOCK)
-_GRAPHS = [each for each in metrics.ALL.values() if each not in _ELSEWHERE]
+_GRAPHS = [m for m in metrics.ALL.values() if m not in _ELSEWHERE and not m.is_of_host]
+_CLOCK_TITLES = ["SM clock, and throttling: ░ a limit, ▒ heat, █ a fault", *metrics.CLOCK.titles]
 
 
 class _Heading(Canvas):
@@ -39,20 +40,13 @@ class _Heading(Canvas):
 
 class DetailsScreen(TimelineScreen):
     BINDINGS: ClassVar[list[BindingType]] = [*TIME_BINDINGS, *BACK]
-    DEFAULT_CSS = """
-    DetailsScreen {
-        _Heading, Facts { height: 1; }
-        #clock { height: 5fr; }
-        #graphs { height: 8fr; layout: grid; grid-size: 4; }
-    }
-    """
+    DEFAULT_CSS = "DetailsScreen _Heading, DetailsScreen Facts { height: 1; }"
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
         yield _Heading(self.board)
         yield Facts(self.board, self._facts)
-        yield Chart(self.board, metrics.CLOCK, band=True)
-        yield Container(*(Chart(self.board, each) for each in _GRAPHS), id="graphs")
+        yield Graphs(self.board, self._graphs)
         yield KeyBar(self.board)
 
     def _facts(self) -> list[Fact]:
@@ -62,12 +56,17 @@ class DetailsScreen(TimelineScreen):
             return gpu_facts(gpu, gpu.parts()[self.board.selected], snapshot.host)
         return host_facts(snapshot.host)
 
-    def redraw(self) -> None:
+    def _graphs(self, width: int, height: int) -> Grid:
+        if (gpu := self.board.selected_gpu) is None:
+            return []
+        specs = [GraphSpec(gpu.device, metric, metric.titles) for metric in _GRAPHS]
+        clock = GraphSpec(gpu.device, metrics.CLOCK, _CLOCK_TITLES, shows_throttling=True)
+        return [[clock], specs[:4], specs[4:]]
+
+    def update_widgets(self) -> None:
         gpu = self.board.selected_gpu
-        self.app.feed.put_on_show(gpu.index if gpu else None)
-        for graphs in self.query("#clock, #graphs"):
-            graphs.display = gpu is not None
-        super().redraw()
+        self.app.feed.read_links_of(gpu.index if gpu else None)
+        super().update_widgets()
 
     def on_screen_suspend(self) -> None:
-        self.app.feed.put_on_show(None)
+        self.app.feed.read_links_of(None)

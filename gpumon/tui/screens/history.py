@@ -13,6 +13,7 @@ from gpumon.telemetry.device import CPU
 from gpumon.telemetry.readings import Host
 from gpumon.tui.render.lines import Line, fit_line, on_ground
 from gpumon.tui.screens.base import BoardScreen
+from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.title import TitleBar
@@ -55,22 +56,26 @@ class HistoryScreen(BoardScreen):
         Binding("escape,h", "app.pop_screen", "Back"),
     ]
 
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._title, self._trends = TitleBar(board), _Trends(board)
+
     def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
-        yield _Trends(self.board)
+        yield self._title
+        yield self._trends
         yield KeyBar(self.board)
 
     async def on_mount(self) -> None:  # type: ignore[override]
         await self.action_device(0)
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         """The stored figures do not change with a sample."""
-        self.query_one(TitleBar).redraw()
+        self._title.redraw()
 
     async def action_device(self, steps: int) -> None:
         self.board.move_selection(steps)
         device = CPU if self.board.simulated else self.board.selected
-        reading, view = self.board.readings.get(device), self.query_one(_Trends)
+        reading, view = self.board.readings.get(device), self._trends
         owner = cpu_id() if reading is None or isinstance(reading, Host) else reading.uuid
         view.found = await asyncio.to_thread(
             trends.of_device, BaselineStore.of_user().path_of(owner)
@@ -79,7 +84,7 @@ class HistoryScreen(BoardScreen):
         view.redraw()
 
     def action_work(self, steps: int) -> None:
-        view = self.query_one(_Trends)
+        view = self._trends
         if view.found:
             view.place = max(0, min(len(view.found.trends) - 1, view.place + steps))
             view.redraw()

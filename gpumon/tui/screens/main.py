@@ -1,51 +1,54 @@
-"""The first screen: the devices, their graphs, and the burst panels."""
+"""The first screen: the GPUs, their graphs, the jobs and the burst panels."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Container, Horizontal
+from textual.containers import Horizontal
 
 from gpumon.bench.catalogue import DEFAULT_BENCHMARKS
-from gpumon.bench.definition import Choices
 from gpumon.errors import UsageError
-from gpumon.strings import printable
 from gpumon.tui.render import layout, metrics
+from gpumon.tui.render.device_graphs import USUAL_GRAPHS, device_graph, row_for_each_gpu
 from gpumon.tui.screens.processes import ProcessActions
 from gpumon.tui.screens.timeline import TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.canvas import Canvas
-from gpumon.tui.widgets.chart import Chart
+from gpumon.tui.widgets.burst_panel import BurstPanel
 from gpumon.tui.widgets.devices import DeviceTable
+from gpumon.tui.widgets.graphs import Graphs, Grid, arrange
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.processes import ProcessTable, notes
 from gpumon.tui.widgets.title import Notices, TitleBar, notice_lines
 
-if TYPE_CHECKING:
-    from gpumon.tui.widgets.burst_panel import BurstPanel
+# How long the panels stay open after a burst.
+_RESULT_SECONDS = 60
+_ROWS_PER_GPU, _MOST_GPUS_WITH_OWN_GRAPHS = 7, 4
+_ROWS_FOR_TEMPERATURE = 14
+_LINK_SERIES = ("pcie", "nvlink")
 
 
 class MainScreen(TimelineScreen, ProcessActions):
-    # Rows that a subclass takes for widgets of its own.
-    extra_rows = 0
+    # The title and the keys. A subclass adds the rows of its own widgets.
+    fixed_rows = 2
+    has_panels = True
 
-    AUTO_FOCUS = "DeviceTable"
+    AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (110, "-wide")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("g", "burst('gemm')", "GEMM"),
         Binding("b", "burst('bandwidth')", "Bandwidth"),
+        Binding("a", "toggle_all", "All GPUs"),
         Binding("y", "app.show('why')", "Why"),
         Binding("c", "app.show('check')", "Check"),
         Binding("p", "app.show('processes')", "Processes"),
-        Binding("r", "app.show('results')", "Results"),
-        Binding("a", "toggle_all", "All"),
-        Binding("o", "toggle_solo", "One GPU"),
+        Binding("s", "app.show('series')", "Graphs"),
         Binding("enter", "app.show('details')", "Details"),
-        Binding("v", "app.show('overview')", "Overview"),
+        Binding("r", "app.show('results')", "Results"),
+        Binding("v", "app.show('overview')", "Compare"),
+        Binding("e", "app.show('events')", "Events"),
         Binding("m", "app.show('benchmarks')", "Benchmarks"),
         Binding("h", "app.show('history')", "History"),
         Binding("n", "app.show('topology')", "Node"),
-        Binding("e", "app.show('events')", "Events"),
         *TIME_BINDINGS,
         Binding("slash", "app.show('filter')", "Filter"),
         Binding("escape", "back", "Back", show=False),
@@ -53,110 +56,121 @@ class MainScreen(TimelineScreen, ProcessActions):
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
+        self._notices = Notices(board)
         self._table = DeviceTable(board)
-        self._processes = ProcessTable(board)
-        self._most_process_rows = 0
-        self._panels: dict[str, BurstPanel] = {}
-        self._arranged: tuple[layout.Layout, int] | None = None
+        self._jobs = ProcessTable(board, is_summary=True)
+        self._panels = {name: BurstPanel(board, name) for name in DEFAULT_BENCHMARKS}
+        self._panel_row = Horizontal(*self._panels.values())
+        self._most_job_rows = 0
+        # The burst whose result the user has put away with Esc.
+        self._dismissed: object = None
+        self._arranged: object = None
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield Notices(self.board)
+        yield self._notices
         yield self._table
-        yield self._processes.add_class("framed")
-        with Container(id="charts"):
-            for metric in (metrics.UTILIZATION, metrics.MEMORY, metrics.POWER):
-                yield Chart(self.board, metric, together=True)
-        # Last, so that no sample's changes span the many widgets of its menus.
-        yield Horizontal(id="panels")
+        yield Graphs(self.board, self._graphs)
+        yield self._jobs
+        yield self._panel_row
         yield KeyBar(self.board)
 
-    async def on_mount(self) -> None:  # type: ignore[override]
+    def on_mount(self) -> None:
         self._arrange()
-        if self.app.is_headless:  # nobody is waiting for a frame
-            await self.add_panels()
-
-    async def add_panels(self) -> None:
-        """Their menus take a fifth of the start-up, so they follow the first frame."""
-        from gpumon.tui.widgets.burst_panel import BurstPanel
-
-        if self._panels:
-            return
-        panels = {name: BurstPanel(self.board, name) for name in DEFAULT_BENCHMARKS}
-        await self.query_one("#panels").mount_all(panels.values())
-        self._panels = panels
-        self._canvases = list(self.query(Canvas))
-        self.redraw()
 
     def on_resize(self) -> None:
-        self._arrange()
+        self.redraw()
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         self._arrange()
         for panel in self._panels.values():
             panel.retitle()
-        super().redraw()
+        gpu = self.board.selected_gpu
+        shows_links = any(name.startswith(_LINK_SERIES) for name in self.board.graphs)
+        self.app.feed.read_links_of(gpu.index if gpu and shows_links else None)
+        super().update_widgets()
+
+    def _graphs(self, width: int, height: int) -> Grid:
+        board = self.board
+        chosen = [metrics.ALL[name] for name in board.graphs or USUAL_GRAPHS]
+        if 2 <= len(board.gpus) <= _MOST_GPUS_WITH_OWN_GRAPHS and board.selected_gpu:
+            rows = row_for_each_gpu(board, chosen)
+            if height >= _ROWS_PER_GPU * len(rows) and board.selected == board.selected.whole:
+                return rows
+        if not board.graphs and height >= _ROWS_FOR_TEMPERATURE and board.selected_gpu:
+            chosen.append(metrics.TEMPERATURE)
+        return arrange([device_graph(board, board.selected, m) for m in chosen], width, height)
 
     def _arrange(self) -> None:
-        width, height = self.app.size
-        notices = len(notice_lines(self.board, width))
+        board, (width, height) = self.board, self.app.size
+        notices = len(notice_lines(board, width))
+        devices = 0 if board.has_one_gpu else len(board.devices) - 1
+        is_focused = self._panel_row.has_focus_within
+        panel_rows = self._panel_rows(is_focused) if self.has_panels else 0
         plan = layout.plan(
-            height - self.extra_rows,
-            len(self.board.devices),
-            self._process_rows(),
-            panel_rows=self._panel_rows(),
-            notices=notices,
+            height - self.fixed_rows - notices, devices, self._job_rows(), panel_rows
         )
-        if (plan, notices) == self._arranged or not self._table.is_mounted:
+        has_menus = not board.recorded and (
+            is_focused or plan.panels >= layout.PANEL_ROWS_WITH_MENUS
+        )
+        if self._arranged == (arranged := (plan, notices, has_menus, devices)):
             return
-        self._arranged = (plan, notices)
-        self.query_one(Notices).styles.height = notices
-        self._table.styles.height = plan.table
-        self._table.set_class(plan.framed, "framed")
-        self._processes.styles.height = plan.processes
-        self._processes.display = plan.processes > 0
-        self.query_one("#charts").set_classes(plan.arrangement)
-        panels = self.query_one("#panels")
-        panels.styles.height = plan.panels
-        panels.set_class(plan.panels >= 15, "roomy")
+        self._arranged = arranged
+        widgets = (self._notices, self._table, self._jobs, self._panel_row)
+        for widget, rows in zip(widgets, (notices, *plan), strict=True):
+            widget.styles.height, widget.display = rows, rows > 0
+        for panel in self._panels.values():
+            panel.show_menus(has_menus)
+        self.refresh_bindings()
 
-    def _panel_rows(self) -> int:
-        """The frame, the menus and a figure with its notes; then a bar for each device."""
-        devices = max((len(each.devices) for each in self.board.bursts), default=0)
-        return 0 if not devices else 9 if devices == 1 else 6 + devices
+    def _panel_rows(self, is_focused: bool) -> int:
+        board = self.board
+        burst = next((b for b in reversed(board.bursts) if b.benchmark in self._panels), None)
+        is_recent = burst is not None and (
+            burst.running or (board.history.now or 0) - burst.ended_at < _RESULT_SECONDS
+        )
+        if not is_focused and (not is_recent or burst is self._dismissed):
+            return layout.IDLE_PANEL_ROWS
+        # The frame, the menus, and a figure with its verdict. Several GPUs add a bar each.
+        return max(10, 7 + len(burst.devices) if burst else 0)
 
-    def _process_rows(self) -> int | None:
-        """The most that were ever needed, so that the screen does not jump as jobs come and go."""
-        if not self.board.gpus:
-            return None
-        needed = len(self.board.processes.of(self.board.snapshot)) + len(notes(self.board))
-        self._most_process_rows = max(self._most_process_rows, needed)
-        return self._most_process_rows
+    def _job_rows(self) -> int:
+        """Return the most rows ever needed, so that the screen holds still as jobs come and go."""
+        if self.board.gpus:
+            jobs = len(self.board.processes.of(self.board.snapshot))
+            needed = 1 + jobs + len(notes(self.board))
+            self._most_job_rows = max(self._most_job_rows, needed)
+        return self._most_job_rows
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "toggle_all" or len(self.board.gpus) > 1
 
     def action_burst(self, benchmark: str) -> None:
-        self._table.focus()
-        self.board.resume()
         try:
-            choices = self._panels[benchmark].choices if self._panels else Choices()
+            choices = self._panels[benchmark].choices
         except UsageError as error:
-            self.notify(printable(str(error)), severity="warning", markup=False)
-        else:
-            self.app.bursts.start([benchmark], choices)
+            self.app.warn(str(error))
+            return
+        self.board.resume()
+        self.app.bursts.start([benchmark], choices)
+        self.set_focus(None)
 
     def on_descendant_focus(self) -> None:
-        if any(panel.has_focus_within for panel in self._panels.values()):
+        if self._panel_row.has_focus_within:
             self.app.bursts.warm_up()
+        self.redraw()
+
+    def on_descendant_blur(self) -> None:
+        self.redraw()
 
     def action_toggle_all(self) -> None:
         self.board.all_gpus = not self.board.all_gpus
         self.redraw()
 
-    def action_toggle_solo(self) -> None:
-        self.board.solo = not self.board.solo
-        self.redraw()
-
     def action_back(self) -> None:
+        if self.board.bursts and not self.board.running_burst:
+            self._dismissed = self.board.bursts[-1]
         self.app.bursts.cancel()
         self.board.resume()
-        self._table.focus()
+        self.set_focus(None)
         self.redraw()

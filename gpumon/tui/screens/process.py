@@ -2,11 +2,12 @@
 
 import signal
 import threading
+from functools import partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from gpumon import units
@@ -14,18 +15,17 @@ from gpumon.errors import GpumonError
 from gpumon.strings import printable
 from gpumon.telemetry import procfs, signals
 from gpumon.telemetry.sensor import PERCENT
-from gpumon.telemetry.usage import PROCESS_PAST_SECONDS, Holder, holders
-from gpumon.tui.base import FedApp
-from gpumon.tui.render import graph, metrics
+from gpumon.telemetry.usage import Holder, ProcessPast, holders
+from gpumon.tui.base import MonitorApp
+from gpumon.tui.render import metrics
 from gpumon.tui.render.device_facts import Fact
-from gpumon.tui.render.lines import Line
-from gpumon.tui.render.traces import Axis, Plotter, Trace
+from gpumon.tui.render.graph import GraphSpec
 from gpumon.tui.runs.question import Question
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.screens.timeline import BACK
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.canvas import Canvas
 from gpumon.tui.widgets.facts import Facts
+from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.processes import SIGNAL_BINDINGS
 from gpumon.tui.widgets.title import TitleBar
@@ -40,45 +40,11 @@ _GRAPHS = (
 )
 
 
-class _Past(Canvas):
-    def __init__(
-        self, screen: "ProcessScreen", metric: metrics.Metric, title: str, field: str
-    ) -> None:
-        super().__init__(screen.board)
-        self._owner, self._metric, self._title, self._field = screen, metric, title, field
-
-    def paint(self, width: int, height: int) -> list[Line]:
-        metric, owner = self._metric, self._owner
-        value = None if owner.ended else getattr(owner.holder.process, self._field)
-        lines = [
-            graph.heading([self._title], [(metric.unit.format(value), f"{metric.ink} bold")], width)
-        ]
-        if owner.past is None or height < 3 or width < 12:
-            return lines
-        window = min(self.board.window, PROCESS_PAST_SECONDS)
-        now, past, rows = self.board.history.now or 0, owner.past, height - 2
-        axis = Axis.ending(now, window, width - graph.LABEL_WIDTH - 2)
-        (seen,) = past.columns(metric.name, now - window, window, 1)
-        top = metric.ceiling or self.board.ceilings.get((owner.holder.device, metric.name))
-        top = top or graph.round_ceiling(max(100, seen.high if seen else 0), metric.unit.scale)
-        traces = [Trace(metric.name, metric.ink)]
-        columns = Plotter().columns(past.columns, traces, axis, rows, top, now)
-        lines += graph.body(
-            traces, columns, axis.cells, top / metric.unit.scale, rows, graph.Overlay()
-        )
-        return [
-            *lines,
-            graph.footing(metric.unit.symbol, window, axis, axis.cells, 0, graph.Overlay()),
-        ]
-
-
 class ProcessScreen(BoardScreen):
     BINDINGS: ClassVar[list[BindingType]] = [*SIGNAL_BINDINGS, *BACK]
     DEFAULT_CSS = """
     ProcessScreen {
         Facts { height: 1; }
-        Horizontal { height: 1fr; }
-        _Past { width: 1fr; }
         VerticalScroll { height: auto; max-height: 40%; padding: 0 1; scrollbar-size-vertical: 1; }
     }
     """
@@ -94,13 +60,23 @@ class ProcessScreen(BoardScreen):
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
         yield Facts(self.board, self._facts)
-        yield Horizontal(*(_Past(self, *each) for each in _GRAPHS))
+        yield Graphs(self.board, self._graphs)
         yield VerticalScroll(self._lineage)
         yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         if self.board.live and self.holder.process.start_ticks is not None:
             threading.Thread(target=self._find_parents, daemon=True).start()
+
+    def _graphs(self, width: int, height: int) -> Grid:
+        past, specs = self.past or ProcessPast(0), []
+        for metric, title, field in _GRAPHS:
+            value = metric.unit.format(None if self.ended else getattr(self.holder.process, field))
+            source = partial(past.columns, metric.name)
+            specs.append(
+                GraphSpec(self.holder.device, metric, [title], values=[value], source=source)
+            )
+        return [specs]
 
     def _find_parents(self) -> None:
         lines = [self._command, "started by"]
@@ -126,11 +102,11 @@ class ProcessScreen(BoardScreen):
             ("RAM", units.memory(process.host_memory_bytes)),
         ]
 
-    def redraw(self) -> None:
+    def update_widgets(self) -> None:
         listed = holders(self.board.snapshot) if self.board.snapshot else ()
         now = next((each for each in listed if each.key == self.holder.key), None)
         self.holder, self.ended = now or self.holder, now is None
-        super().redraw()
+        super().update_widgets()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "signal" or self.app.may_signal
@@ -139,7 +115,7 @@ class ProcessScreen(BoardScreen):
         ask_and_signal(self.app, self.holder, name)
 
 
-def ask_and_signal(app: FedApp, holder: Holder, name: str) -> None:
+def ask_and_signal(app: MonitorApp, holder: Holder, name: str) -> None:
     process, verb = holder.process, _VERBS[name]
     if reason := signals.refusal(process):
         app.notify(reason, severity="warning", markup=False)

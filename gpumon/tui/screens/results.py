@@ -35,8 +35,12 @@ class ResultsScreen(ExportScreen):
         yield VerticalScroll(self._details, id="details")
         yield KeyBar(self.board)
 
-    def redraw(self) -> None:
-        super().redraw()
+    def on_mount(self) -> None:
+        # Textual fails on a click on the heading of a table without columns.
+        self._table.add_columns(*HEADER, "TIME")
+
+    def update_widgets(self) -> None:
+        super().update_widgets()
         results = [result for burst in reversed(self.board.bursts) for result in burst.results]
         if len(results) == len(self._results) and all(map(operator.is_, results, self._results)):
             return

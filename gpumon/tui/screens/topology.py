@@ -4,18 +4,19 @@ from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import Horizontal, VerticalScroll
+from textual.containers import VerticalScroll
 
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.node import Port, read_ports
 from gpumon.telemetry.periodic import Periodic
 from gpumon.telemetry.topology import Place, place_of
 from gpumon.tui.render import metrics
+from gpumon.tui.render.device_graphs import device_graph
 from gpumon.tui.render.lines import Line
 from gpumon.tui.render.topology_tree import tree
 from gpumon.tui.screens.timeline import TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.chart import Chart
+from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.page import Page
 from gpumon.tui.widgets.title import TitleBar
@@ -30,8 +31,7 @@ class TopologyScreen(TimelineScreen):
     DEFAULT_CSS = """
     TopologyScreen {
         VerticalScroll { height: auto; max-height: 65%; scrollbar-size-vertical: 1; }
-        Horizontal { height: 1fr; max-height: 18; }
-        Chart { width: 1fr; height: 1fr; }
+        Graphs { max-height: 18; }
     }
     """
 
@@ -45,14 +45,7 @@ class TopologyScreen(TimelineScreen):
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
         yield VerticalScroll(Page(self.board, self._write))
-        with Horizontal():
-            yield from (
-                Chart(self.board, metrics.ALL[f"nvlink_{way}"], together=True)
-                for way in ("tx", "rx")
-            )
-            yield from (
-                Chart(self.board, each, device=CPU).add_class("host") for each in metrics.INFINIBAND
-            )
+        yield Graphs(self.board, self._graphs)
         yield KeyBar(self.board)
 
     def _read(self) -> tuple[tuple[Port, ...], dict[str | None, Place]]:
@@ -62,11 +55,12 @@ class TopologyScreen(TimelineScreen):
         ]
         return ports, {address: place_of(address) for address in addresses}
 
-    def redraw(self) -> None:
-        host = self.board.snapshot.host if self.board.snapshot else None
-        for chart in self.query(".host"):
-            chart.display = metrics.INFINIBAND[0].of(host) is not None
-        super().redraw()
+    def _graphs(self, width: int, height: int) -> Grid:
+        board, links = self.board, ["nvlink"] * bool(self.board.selected_gpu)
+        if metrics.ALL["infiniband_tx"].of(board.readings.get(CPU)) is not None:
+            links.append("infiniband")
+        shown = [metrics.ALL[f"{link}_{way}"] for link in links for way in ("tx", "rx")]
+        return [[device_graph(board, board.selected, m) for m in shown]] if shown else []
 
     def _write(self, width: int) -> list[Line]:
         # This machine's sysfs says nothing of a recording's.

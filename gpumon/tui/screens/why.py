@@ -1,17 +1,22 @@
-"""What holds each GPU's work back, with the evidence and what to do."""
+"""What holds each job back: a headline, the evidence as bars, and what to do."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 
+from gpumon import units
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis
 from gpumon.diagnosis.watch import KEPT_SECONDS
 from gpumon.report import diagnosis as words
-from gpumon.strings import spans
+from gpumon.report.labels import short_command
+from gpumon.strings import printable, spans
+from gpumon.telemetry.jobs import by_job, main_process
+from gpumon.telemetry.readings import Gpu
 from gpumon.tui.render.device_status import LIMIT_TONES
-from gpumon.tui.render.lines import Line
+from gpumon.tui.render.lines import Line, length, meter
 from gpumon.tui.render.prose import paragraph
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.widgets.keys import KeyBar
@@ -19,25 +24,61 @@ from gpumon.tui.widgets.page import Page
 from gpumon.tui.widgets.title import TitleBar
 
 _INDENT: Line = [("   ", "normal")]
+# The label and ink of the evidence that is drawn as a bar.
+_BARS = {
+    "utilization_percent": ("utilization", "utilization"),
+    "sm_active_percent": ("SM activity", "utilization"),
+    "tensor_active_percent": ("tensor cores", "power"),
+    "dram_active_percent": ("GPU memory bus", "memory"),
+    "busiest_thread_percent": ("busiest thread", "temperature"),
+    "workers_io_wait_percent": ("workers' I/O wait", "temperature"),
+}
+_BAR_WIDTH, _LABEL_WIDTH = 38, 17
 
 
-def _ink(found: Diagnosis) -> str:
-    return "good" if found.limit == "compute" else LIMIT_TONES.get(found.limit, "accent")
+def _gpu_names(indices: Sequence[int]) -> str:
+    return f"GPU{'s' * (len(indices) > 1)} {spans(indices)}"
 
 
-def _group_lines(group: list[Diagnosis], width: int) -> list[Line]:
-    first, meaning = group[0], MEANINGS[group[0].limit]
-    who = f"GPU{'s' * (len(group) > 1)} {spans(each.index for each in group)}"
+def _job_heading(job: Sequence[Gpu], width: int) -> Line:
+    process = main_process(job[0])
+    name = process and process.command and short_command(process.command)
+    owner = " · ".join(filter(None, (process.user, process.job))) if process else ""
+    name = printable(name or "A job that is not visible from here")[: width // 2]
+    line = [(f" {name}", "normal bold"), (f"  {printable(owner)} ", "quiet")]
+    return [*line, ("─" * (width - 1 - length(line)), "frame")]
+
+
+def _bars(group: Sequence[Diagnosis], width: int) -> list[Line]:
+    """Draw each figure's lowest value among the GPUs, since a mean would hide the slow one."""
+    bars = []
+    for name, (label, ink) in _BARS.items():
+        values = [diagnosis.evidence[name] for diagnosis in group if name in diagnosis.evidence]
+        if values and (max(values) >= 0.5 or name != "workers_io_wait_percent"):
+            figure = (f" {units.percent(min(values)):>4}", "normal")
+            bar = meter(min(values) / 100, _BAR_WIDTH - _LABEL_WIDTH - 8, ink)
+            bars.append([(f"   {label:<{_LABEL_WIDTH}}", "quiet"), *bar, figure])
+    across = max(1, min(3, width // _BAR_WIDTH))
     return [
-        [],
+        [piece for bar in bars[start : start + across] for piece in bar]
+        for start in range(0, len(bars), across)
+    ]
+
+
+def _diagnosis_lines(group: Sequence[Diagnosis], width: int) -> list[Line]:
+    first = group[0]
+    ink = "good" if first.limit == "compute" else LIMIT_TONES.get(first.limit, "accent")
+    also = f"  or {', '.join(MEANINGS[limit].word for limit in first.also)}" if first.also else ""
+    also = also or f"  held back by {MEANINGS[first.limit].held_back_by}"
+    return [
         [
-            (f" {who}  ", "normal bold"),
-            (meaning.word, f"{_ink(first)} bold"),
-            (f"  limit: {meaning.held_back_by}", "quiet"),
+            (f" {_gpu_names(sorted(diagnosis.index for diagnosis in group))}: ", "normal"),
+            (MEANINGS[first.limit].word, f"{ink} bold"),
+            (also, "quiet"),
         ],
+        *_bars(group, width),
         *paragraph(_INDENT, words.message(group[:1]), "normal", width),
         *paragraph([(" → ", "accent")], first.advice or "", "accent", width),
-        *paragraph(_INDENT, "" if first.limit == "free" else words.evidence(first), "quiet", width),
     ]
 
 
@@ -55,14 +96,24 @@ class WhyScreen(BoardScreen):
         self.board.why.calibrate(self.board.gpus, at_once=True)
 
     def _write(self, width: int) -> list[Line]:
-        found = list(self.board.diagnoses.values())
-        if not found:
-            why_not = "A burst is running." if self.board.running_burst else "Still watching."
-            return [[], [(f" {why_not if self.board.gpus else 'There is no GPU.'}", "quiet")]]
-        header, *rows = words.table(found)
-        return [
-            [(f" What held the work back over the last {KEPT_SECONDS:.0f} s", "accent bold")],
-            [(f" {header}", "quiet")],
-            *([(f" {row}", "normal")] for row in rows),
-            *(line for group in words.alike(found) for line in _group_lines(group, width)),
-        ]
+        board = self.board
+        if not board.diagnoses:
+            why_not = "A burst is running." if board.running_burst else "Still watching."
+            return [[], [(f" {why_not if board.gpus else 'There is no GPU.'}", "quiet")]]
+        lines = [[(f" What held each job back over the last {KEPT_SECONDS:.0f} s", "quiet")]]
+        worst_first = [d for group in words.alike(list(board.diagnoses.values())) for d in group]
+        jobs = {gpu.index: job for job in by_job(board.gpus) for gpu in job}
+        shown: set[int] = set()
+        for diagnosis in worst_first:
+            if diagnosis.index in shown or diagnosis.index not in jobs:
+                continue
+            job = jobs[diagnosis.index]
+            shown |= (indices := {gpu.index for gpu in job})
+            lines += [[], _job_heading(job, width)]
+            for group in words.alike([d for d in worst_first if d.index in indices]):
+                lines += _diagnosis_lines(group, width)
+        for group in words.alike([d for d in worst_first if d.index not in shown]):
+            is_free, names = group[0].limit == "free", _gpu_names([d.index for d in group])
+            lines.append([])
+            lines += [[(f" {names}: free", "quiet")]] if is_free else _diagnosis_lines(group, width)
+        return lines

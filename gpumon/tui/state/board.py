@@ -2,32 +2,33 @@
 
 import math
 from collections import deque
+from datetime import datetime, timedelta
 
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.watch import DiagnosisWatch
 from gpumon.health.watch import HealthWatch
 from gpumon.telemetry.device import CPU, Device
-from gpumon.telemetry.history import History
+from gpumon.telemetry.history import History, longest_step
 from gpumon.telemetry.jobs import Lag, stragglers
 from gpumon.telemetry.readings import Gpu, Host, Instance, Snapshot
 from gpumon.telemetry.usage import UsageWatch
+from gpumon.tui.state.axis import Axis
 from gpumon.tui.state.bursts import BurstRecord, CheckRecord
 from gpumon.tui.state.process_list import ProcessList
 
-WINDOWS = (60, 120, 300, 900, 3600, 6 * 3600, 24 * 3600)
-# Until someone chooses, the window widens through these as the history fills it.
-_GROWING_WINDOWS = WINDOWS[1:3]
-CURSOR_STEPS = 60
+WINDOWS = (120, 300, 900, 3600, 6 * 3600, 24 * 3600)
+# Without a window, a graph has a column for each sample, and about this many of them.
+_USUAL_SAMPLES = 60
+_CURSOR_STEPS = 60
 _KEPT_BURSTS = 200
 _JUDGING_SECONDS = 5.0
-_LONGEST_SCROLL_SECONDS = 30
 
 Reading = Gpu | Instance | Host
 
 
 class Board:
     def __init__(self, interval: float, simulated: bool) -> None:
-        self.simulated = simulated
+        self.interval, self.simulated = interval, simulated
         # Whether the snapshots are this machine's, now: only then do their PIDs mean anything here.
         self.live = not simulated
         self.recorded = False
@@ -40,8 +41,10 @@ class Board:
         self.processes = ProcessList()
         self.bursts: deque[BurstRecord] = deque(maxlen=_KEPT_BURSTS)
         self.all_gpus = False
-        # The graphs show the selected GPU alone.
-        self.solo = False
+        # The series that the user chose for the main screen's graphs.
+        self.graphs: tuple[str, ...] = ()
+        # The seconds that a graph spans. With None, each column is one sample.
+        self.window: float | None = None
         self.stragglers: dict[int, Lag] = {}
         self.diagnoses: dict[int, Diagnosis] = {}
         self._judged_at = -math.inf
@@ -55,7 +58,7 @@ class Board:
         self._latest: Snapshot | None = None
         self._first_instant: float | None = None
         self._chosen: Device | None = None
-        self._window: float | None = None
+        self._axes: tuple[object, dict[int, Axis]] = (None, {})
 
     def add(self, snapshot: Snapshot) -> None:
         self._latest = snapshot
@@ -109,6 +112,10 @@ class Board:
         return self.snapshot.gpus if self.snapshot else ()
 
     @property
+    def has_one_gpu(self) -> bool:
+        return len(self.gpus) == 1 and not self.gpus[0].instances
+
+    @property
     def devices(self) -> list[Device]:
         return list(self.readings) or [CPU]
 
@@ -136,30 +143,43 @@ class Board:
         return (self.history.now or 0) if self.paused_at is None else self.paused_at
 
     @property
-    def window(self) -> float:
-        if self._window is not None:
-            return self._window
-        # A burst lasts seconds, so while one is in view the window is at its shortest.
-        spans = self.bursts[-1].spans.values() if self.bursts else ()
-        if self.running_burst or any(self.edge - span.end < WINDOWS[0] for span in spans):
-            return WINDOWS[0]
-        filled = self.edge - self.first_instant
-        return next((each for each in _GROWING_WINDOWS if each > filled), _GROWING_WINDOWS[-1])
+    def window_seconds(self) -> float:
+        """About how long a graph's axis is."""
+        return self.window or _USUAL_SAMPLES * self.interval
 
-    @window.setter
-    def window(self, seconds: float) -> None:
-        self._window = seconds
+    def axis(self, cells: int) -> Axis:
+        """Return the time axis of a graph or strip with that many columns."""
+        if self._axes[0] != (view := (self.edge, self.window, self.cursor)):
+            self._axes = view, {}
+        if cells not in (axes := self._axes[1]):
+            axes[cells] = self._axis_ending(self.edge, cells)
+            # A graph that is too narrow to reach back to the cursor follows it.
+            if self.cursor is not None and self.cursor <= axes[cells].bounds[0]:
+                step = axes[cells].seconds / cells
+                axes[cells] = self._axis_ending(self.cursor + (cells - 2) * step, cells)
+        return axes[cells]
 
-    @property
-    def scroll_seconds(self) -> float:
-        return min(_LONGEST_SCROLL_SECONDS, self.window / 6)
+    def _axis_ending(self, edge: float, cells: int) -> Axis:
+        if self.window:
+            return Axis.of_window(edge, self.window, cells)
+        times = self.history.sample_times(edge - (cells + 1) * longest_step(self.interval), edge)
+        return Axis.of_samples(times, edge, self.interval, cells)
+
+    def clock_time(self, instant: float) -> datetime | None:
+        """Return the local date and time of an instant, if the snapshots are dated."""
+        if self.snapshot is None:
+            return None
+        return (
+            self.snapshot.time + timedelta(seconds=instant - self.snapshot.instant)
+        ).astimezone()
 
     def step_window(self, steps: int) -> None:
-        now = self.window
+        usual = _USUAL_SAMPLES * self.interval
+        windows, now = [w for w in WINDOWS if w >= 1.5 * usual], self.window_seconds
         if steps > 0:
-            self.window = min((each for each in WINDOWS if each > now), default=now)
+            self.window = min((window for window in windows if window > now), default=self.window)
         else:
-            self.window = max((each for each in WINDOWS if each < now), default=now)
+            self.window = max((window for window in windows if window < now), default=None)
 
     def pause(self) -> None:
         """Sampling goes on; only the view stands still."""
@@ -174,14 +194,19 @@ class Board:
     def place_cursor(self, instant: float) -> None:
         """The graphs follow a cursor that leaves them."""
         self.pause()
-        self.window = window = self.window
         now = self.history.now or 0
         self.cursor = max(now - WINDOWS[-1], min(now, instant))
-        self.paused_at = max(self.cursor, min(self.edge, self.cursor + 0.95 * window))
+        self.paused_at = max(self.cursor, self.edge)
 
     def move_cursor(self, steps: int) -> None:
         start = self.edge if self.cursor is None else self.cursor
-        self.place_cursor(start + steps * self.window / CURSOR_STEPS)
+        instant = start + steps * self.window_seconds / _CURSOR_STEPS
+        if self.window is None:
+            near = self.history.sample_times(
+                instant - self.interval / 2, instant + self.interval / 2
+            )
+            instant = near[-1] if near else instant
+        self.place_cursor(instant)
 
     @property
     def burst_devices(self) -> tuple[Device, ...]:

@@ -1,5 +1,6 @@
 """One burst, as the dashboard remembers it."""
 
+import math
 from dataclasses import dataclass, field
 
 from gpumon.bench.catalogue import definition
@@ -24,10 +25,16 @@ class BurstRecord:
     progress: dict[Device, Progress] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
     spans: dict[Device, Span] = field(default_factory=dict)
+    last_result_at: float = -math.inf
 
     @property
     def title(self) -> str:
         return definition(self.benchmark).title
+
+    @property
+    def ended_at(self) -> float:
+        """The instant of its last result."""
+        return max([self.last_result_at, *(span.end for span in self.spans.values())])
 
     @property
     def fraction(self) -> float:
@@ -56,6 +63,7 @@ class BurstRecord:
 
     def note_result(self, result: Result, instant: float) -> None:
         self.results.append(result)
+        self.last_result_at = instant
         for device in self.spans.keys() & self.loaded_by(result):
             self.spans[device].end = instant
 

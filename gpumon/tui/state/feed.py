@@ -19,8 +19,8 @@ class Feed:
     def start(self, post: Post) -> None:
         """Called once, on the app's loop."""
 
-    def put_on_show(self, index: int | None) -> None:
-        """That GPU's details are being looked at."""
+    def read_links_of(self, index: int | None) -> None:
+        """Also read that GPU's link traffic, which is too slow to read for every GPU."""
 
 
 class LiveFeed(Feed):
@@ -34,5 +34,5 @@ class LiveFeed(Feed):
         if self._sampler.latest:
             self.board.add(self._sampler.latest)
 
-    def put_on_show(self, index: int | None) -> None:
+    def read_links_of(self, index: int | None) -> None:
         self._sampler.on_show = index

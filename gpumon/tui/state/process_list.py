@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpumon.telemetry import procfs
 from gpumon.telemetry.jobs import job_key
-from gpumon.telemetry.readings import Snapshot
+from gpumon.telemetry.readings import Process, Snapshot
 from gpumon.telemetry.usage import Holder, holders
 
 
@@ -30,6 +30,12 @@ def _total(values: Iterable[float | None]) -> Any:
     return sum(known) if known else None
 
 
+def cpu_with_workers(process: Process) -> float | None:
+    """Return the CPU share of a process and of its children, such as a data loader's workers."""
+    workers = process.host_use and process.host_use.workers_cpu_percent
+    return None if process.cpu_percent is None else process.cpu_percent + (workers or 0)
+
+
 def _job_row(members: list[Holder]) -> Row:
     """It is sorted by the SM share of its least busy rank, which a mean would hide."""
     processes = [each.process for each in members]
@@ -39,7 +45,8 @@ def _job_row(members: list[Holder]) -> Row:
         processes[0],
         memory_bytes=_total(each.memory_bytes for each in processes),
         sm_percent=min(shares, default=None),
-        cpu_percent=_total(each.cpu_percent for each in once),
+        cpu_percent=_total(map(cpu_with_workers, once)),
+        host_use=None,
         host_memory_bytes=_total(each.host_memory_bytes for each in once),
     )
     return Row(members[0]._replace(process=totals), tuple(members))
@@ -54,7 +61,7 @@ ORDERS: dict[str, Callable[[Holder], Any]] = {
     "GPU": lambda each: (each.gpu.index, each.device, each.process.pid),
     "GPU MEM": lambda each: _largest_first(each.process.memory_bytes),
     "SM": lambda each: _largest_first(each.process.sm_percent),
-    "CPU": lambda each: _largest_first(each.process.cpu_percent),
+    "CPU": lambda each: _largest_first(cpu_with_workers(each.process)),
     "RAM": lambda each: _largest_first(each.process.host_memory_bytes),
     "TIME": lambda each: (each.process.started is None, each.process.started),
     "USER": lambda each: (each.process.user is None, each.process.user),

@@ -1,18 +1,12 @@
 """Textual's terminal driver, sending only what changed, in ASCII or without colour if need be."""
 
-import codecs
-import os
-import select
 import signal
-import threading
 from collections.abc import Callable
-from itertools import chain
+from contextlib import suppress
 from types import FrameType
 from typing import ClassVar
 
 from rich.color import Color
-from textual._xterm_parser import XTermParser
-from textual.constants import ESCAPE_DELAY
 from textual.drivers.linux_driver import LinuxDriver
 
 from gpumon.ascii import to_ascii
@@ -33,27 +27,13 @@ def without_color(pen: Pen) -> Pen:
     return Pen(";".join(filter(None, (pen.effects, "7" if marks else ""))))
 
 
-class _ExitEvent(threading.Event):
-    """Once it is set, `woken` has something to read."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.woken, self._wake = os.pipe()
-
-    def set(self) -> None:
-        super().set()
-        os.write(self._wake, b"x")
-
-
-class FrugalDriver(LinuxDriver):
+class DiffingDriver(LinuxDriver):
     differ: ClassVar[FrameDiffer]
-    # Gives the text that the terminal can show.
-    shown: ClassVar[Callable[[str], str]]
+    # Returns the text that the terminal can show.
+    displayable: ClassVar[Callable[[str], str]]
 
     def start_application_mode(self) -> None:
         self.differ.forget()
-        if not isinstance(self.exit_event, _ExitEvent):
-            self.exit_event = _ExitEvent()
         super().start_application_mode()  # type: ignore[no-untyped-call]
         resized = signal.getsignal(signal.SIGWINCH)
 
@@ -65,37 +45,22 @@ class FrugalDriver(LinuxDriver):
 
         signal.signal(signal.SIGWINCH, on_resize)
 
-    def stop_application_mode(self) -> None:
-        self.differ.forget()
-        super().stop_application_mode()
-
     def run_input_thread(self) -> None:
-        """Textual's own wakes ten times a second. This one sleeps until there is input."""
-        assert isinstance(self.exit_event, _ExitEvent)
-        woken, parser = self.exit_event.woken, XTermParser()
-        decode, typed = codecs.getincrementaldecoder("utf-8")("replace").decode, b""
-        while not self.exit_event.is_set():
-            # After input, only a silence tells Esc from the start of a sequence.
-            timeout = 1.1 * ESCAPE_DELAY if typed else None
-            ready = select.select([self.fileno, woken], [], [], timeout)[0]
-            if woken in ready:
-                os.read(woken, 64)
-            typed = os.read(self.fileno, 4096) if self.fileno in ready else b""
-            text = decode(typed)
-            for event in chain(parser.feed(text) if text else (), parser.tick()):
-                self.process_message(event)
+        """Run Textual's input loop, and start it again after a key that is not UTF-8."""
+        while True:
+            with suppress(UnicodeDecodeError):
+                return super().run_input_thread()
 
     def write(self, data: str) -> None:
-        painted = self.differ.take_painted()
         if is_frame(data):
-            data = self.differ.shrink(type(self).shown(data))
-        if painted or data:
-            super().write(painted + data)
+            data = self.differ.shrink(type(self).displayable(data))
+        if data:
+            super().write(data)
 
 
-def frugal_driver(no_color: bool, ascii_only: bool) -> type[FrugalDriver]:
-    class Driver(FrugalDriver):
+def diffing_driver(no_color: bool, ascii_only: bool) -> type[DiffingDriver]:
+    class Driver(DiffingDriver):
         differ = FrameDiffer(without_color) if no_color else FrameDiffer()
-        shown = to_ascii if ascii_only else str
+        displayable = to_ascii if ascii_only else str
 
     return Driver

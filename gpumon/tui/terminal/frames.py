@@ -71,32 +71,10 @@ class FrameDiffer:
     def __init__(self, restyle: Callable[[Pen], Pen] = lambda pen: pen) -> None:
         self._pen_for = lru_cache(maxsize=1024)(lambda sgr: restyle(parse_pen(sgr)))
         self._rows: dict[int, tuple[str, list[Pen | None]]] = {}
-        self._painted: list[_Run] = []
-        # For each row, a bit for each cell that `_painted` covers.
-        self._covered: dict[int, int] = {}
-        self._unsent = ""
 
     def forget(self) -> None:
         """The terminal's contents are no longer known, as after a resize."""
-        self._rows, self._painted, self._covered, self._unsent = {}, [], {}, ""
-
-    def shows(self, y: int, x: int, text: str) -> bool:
-        """Rows count from 1, as in a frame, and columns from 0."""
-        return y in self._rows and self._rows[y][0].startswith(text, x)
-
-    def paint(self, y: int, x: int, sgr: str, text: str) -> None:
-        """For `take_painted`, in place of a frame."""
-        cells = (2 ** len(text) - 1) << x
-        # Runs are sent in another order, so a second one for a cell must wait for the first.
-        if cells & self._covered.get(y, 0):
-            self._unsent = self.take_painted()
-        self._covered[y] = self._covered.get(y, 0) | cells
-        self._compare(self._pen_for(sgr), y, x, text, self._painted)
-
-    def take_painted(self) -> str:
-        taken = self._unsent + (self._write(self._painted) if self._painted else "")
-        self._painted, self._covered, self._unsent = [], {}, ""
-        return taken
+        self._rows = {}
 
     def shrink(self, frame: str) -> str:
         """What to send in place of `frame`, which starts with a cursor move."""

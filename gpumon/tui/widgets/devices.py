@@ -1,40 +1,54 @@
-"""A row for every GPU, and one for the host."""
+"""A row for every GPU with strips of its recent past, and a row for the host."""
+
+from collections import defaultdict
+from collections.abc import Sequence
 
 from textual import events
 
 from gpumon.telemetry.device import CPU, Device
 from gpumon.tui.render import device_rows
 from gpumon.tui.render.device_status import MARKS, remarks
-from gpumon.tui.render.lines import Line, fit_line, on_ground
+from gpumon.tui.render.lines import Line, Piece, fit_line, merged, on_ground, strip_cell
+from gpumon.tui.render.metrics import Metric
+from gpumon.tui.state.axis import ScrollingColumns
+from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Rows
 
 
-class DeviceTable(Rows, can_focus=True):
-    _first = 0
-    _devices_by_row: tuple[Device | None, ...] = ()
+class DeviceTable(Rows):
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        self._first = 0
+        self._devices_by_row: tuple[Device | None, ...] = ()
+        self._past = defaultdict[tuple[Device, str], ScrollingColumns[Piece]](ScrollingColumns)
 
     def paint(self, width: int, height: int) -> list[Line]:
-        columns = device_rows.plan_columns(self.board, width)
         board = self.board
-        if board.snapshot is None:
-            return [device_rows.header(columns)]
-
-        def row(device: Device) -> tuple[Device, Line]:
-            line = device_rows.row(board, device, columns)
-            selected = device == board.selected
-            return device, on_ground(fit_line(line, width), "on-selected") if selected else line
-
-        devices = board.devices[:-1]
-        shown = self._in_view(devices, height - 2)
-        rows: list[tuple[Device | None, Line]] = [
-            (None, device_rows.header(columns)),
-            *map(row, shown),
-        ]
-        if len(shown) < len(devices) and len(rows) + 1 < height:
-            rows.append((None, self._out_of_view([each for each in devices if each not in shown])))
-        rows.append(row(CPU))
+        columns = device_rows.plan_columns(board, width)
+        rows: list[tuple[Device | None, Line]] = [(None, device_rows.header(columns))]
+        # The host has a row only if it takes none from a GPU, or is selected.
+        has_host = len(board.devices) < height or board.selected == CPU
+        devices = [device for device in board.readings if device != CPU or has_host]
+        shown = self._in_view(devices, height - 1)
+        for device in shown:
+            line = device_rows.row(board, device, columns, self._strip)
+            if device == board.selected:
+                line = on_ground(fit_line(line, width), "on-selected")
+            rows.append((device, line))
+        if len(shown) < len(devices):
+            rows.append((None, self._out_of_view([d for d in devices if d not in shown])))
         self._devices_by_row = tuple(device for device, _ in rows)
         return [line for _, line in rows]
+
+    def _strip(self, device: Device, metric: Metric, cells: int, ink: str) -> Line:
+        history = self.board.history
+        top = metric.ceiling or self.board.ceilings.get((device, metric.name))
+
+        def draw(bounds: Sequence[float]) -> list[Piece]:
+            return [strip_cell(e, top, ink) for e in history.columns(device, metric.name, bounds)]
+
+        key, axis = (history, history.revision, top, ink), self.board.axis(cells)
+        return merged(self._past[device, metric.name].update(key, axis, history.now or 0, draw))
 
     def _in_view(self, devices: list[Device], room: int) -> list[Device]:
         if len(devices) <= room or not devices:

@@ -16,7 +16,13 @@ class KeyBar(Canvas):
     _ends: tuple[tuple[int, str], ...] = ()
 
     def on_mount(self) -> None:
-        self.screen.bindings_updated_signal.subscribe(self, lambda _: Canvas.redraw(self))
+        self.screen.bindings_updated_signal.subscribe(self, self._on_new_bindings)
+
+    def on_unmount(self) -> None:
+        self.screen.bindings_updated_signal.unsubscribe(self)
+
+    def _on_new_bindings(self, screen: object) -> None:
+        super().redraw()
 
     def redraw(self) -> None:
         """The keys do not change with a sample."""

@@ -9,7 +9,6 @@ from gpumon.tui.widgets.canvas import Canvas
 
 class Page(Canvas):
     DEFAULT_CSS = "Page { height: 1; }"
-    stays_in_place = False
 
     def __init__(self, board: Board, write: Callable[[int], list[Line]]) -> None:
         super().__init__(board)

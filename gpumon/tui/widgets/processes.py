@@ -15,11 +15,12 @@ from gpumon.strings import counted, printable, spans
 from gpumon.telemetry.usage import Holder
 from gpumon.tui.render.lines import Line, fit, fit_line, length, on_ground
 from gpumon.tui.state.board import Board
-from gpumon.tui.state.process_list import ORDERS, Row
+from gpumon.tui.state.process_list import ORDERS, Row, cpu_with_workers
 from gpumon.tui.widgets.canvas import Canvas
 
 _WIDE = 112
 _SHARE_WIDTH = 6
+_LONGEST_COMMAND = 1000
 
 
 class _Column(NamedTuple):
@@ -42,7 +43,7 @@ _COLUMNS = (
     _Column("USER", 8, lambda each, _: printable(each.process.user or "unknown"), left=True),
     _Column("GPU MEM", 9, lambda each, _: units.memory(each.process.memory_bytes)),
     _Column("SM", _SHARE_WIDTH, lambda each, _: units.percent(each.process.sm_percent)),
-    _Column("CPU", 5, lambda each, _: units.percent(each.process.cpu_percent), needs=60),
+    _Column("CPU", 5, lambda each, _: units.percent(cpu_with_workers(each.process)), needs=60),
     _Column("RAM", 9, lambda each, _: units.memory(each.process.host_memory_bytes), needs=70),
     _Column("TIME", 6, _run_time, needs=70),
 )
@@ -64,12 +65,6 @@ def _shares(ranks: Sequence[Holder]) -> str:
 def _unlisted(board: Board) -> list[str]:
     unread = (gpu for gpu in board.gpus if gpu.processes is None and not gpu.instances)
     return [str(gpu.index) for gpu in unread if not gpu.asleep]
-
-
-def _short(command: str) -> str:
-    """Without the program's folder, which would fill a narrow table."""
-    program, space, rest = command.partition(" ")
-    return program.rpartition("/")[2] + space + rest
 
 
 def notes(board: Board) -> list[str]:
@@ -110,9 +105,13 @@ class ProcessTable(Canvas, can_focus=True):
         # The signal to send; without one, the process is to be opened.
         signal: str | None = None
 
-    _first = 0
-    _shown: tuple[Row, ...] = ()
-    _title_ends: tuple[tuple[int, str], ...] = ()
+    def __init__(self, board: Board, is_summary: bool = False) -> None:
+        """A summary leaves out its header while it has no process to list."""
+        super().__init__(board)
+        self._is_summary = is_summary
+        self._first = 0
+        self._shown: tuple[Row, ...] = ()
+        self._title_ends: tuple[tuple[int, str], ...] = ()
 
     def paint(self, width: int, height: int) -> list[Line]:
         board, view = self.board, self.board.processes
@@ -130,7 +129,7 @@ class ProcessTable(Canvas, can_focus=True):
         empty = "No process is listed." if _unlisted(board) else "No process is using a GPU."
         empty = "No process matches." if view.total else empty
         return [
-            self._header(columns, gap, width),
+            *([self._header(columns, gap, width)] if rows or not self._is_summary else []),
             *(rows or [[(f" {empty}", "quiet")]]),
             *([(f" ▲ {remark}", "warning")] for remark in remarks),
         ]
@@ -177,20 +176,18 @@ class ProcessTable(Canvas, can_focus=True):
         idle = min(self.board.usage.idle_seconds(each) or 0 for each in row.members or [holder])
         command = process.command or "not visible from here"
         job = (f"{printable(process.job)} " if process.job else "", "memory")
-        wide = width >= _WIDE
-        shown = printable((command if wide else _short(command))[:width]) + " "
-        what = [(shown, "normal" if process.command else "quiet"), job]
+        shown = printable(labels.short_command(command[:_LONGEST_COMMAND])[:width])
+        script, _, arguments = shown.partition(" ") if process.command else ("", "", shown)
         line = [
             ("▌" if selected else " ", "accent"),
             (gap.join(cells) + gap, "normal"),
             ("└ " if row.nested else "", "frame"),
+            (script and f"{script} ", "normal bold"),
             (f"idle {units.age(idle)} " if idle else "", "warning"),
-            *(reversed(what) if wide else what),
+            job,
+            (arguments, "quiet"),
         ]
         return on_ground(fit_line(line, width), "on-selected") if selected else line
-
-    def frame_ink(self) -> str:
-        return "accent" if self.has_focus else "frame"
 
     def _selected(self) -> Row | None:
         view = self.board.processes

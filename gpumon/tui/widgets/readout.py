@@ -1,32 +1,39 @@
-"""What a burst panel says: progress while it runs, then its figures, then earlier ones."""
+"""What a burst panel says: the last result when idle, progress while it runs, then a verdict."""
+
+import threading
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from functools import partial
 
 from gpumon import units
-from gpumon.bench.catalogue import BENCHMARKS
 from gpumon.bench.results import Result
+from gpumon.health.assessment import assess_speed
+from gpumon.health.last_results import last_results
 from gpumon.report.bench import figures
-from gpumon.strings import counted, printable
+from gpumon.strings import printable
 from gpumon.telemetry.device import CPU, Device
 from gpumon.tui.render.gpu_bars import gpu_bars
-from gpumon.tui.render.lines import Line, as_many_as_fit, bars, length
+from gpumon.tui.render.lines import Line, as_many_as_fit, bars, length, merged
 from gpumon.tui.render.prose import wrapped
 from gpumon.tui.render.result_lines import (
     LEVEL_INKS,
     SPACE,
     conditions,
-    figure,
     progress_bar,
     status_ink,
 )
+from gpumon.tui.render.speed_verdict import gauge, verdict_lines, worst_assessment
 from gpumon.tui.state.board import Board
 from gpumon.tui.state.bursts import BurstRecord
 from gpumon.tui.widgets.canvas import Canvas
 
 _TALLEST_BARS = 3
+_WIDEST_GAUGE = 40
 
 
 def _iteration_bars(result: Result, width: int, rows: int) -> list[Line]:
-    """A bar for each iteration, from zero, so that a steady device looks steady."""
-    rates = [each.rate(result.unit) for each in result.iterations]
+    """Draw a bar for each iteration. They start at zero, so that a steady device looks steady."""
+    rates = [iteration.rate(result.unit) for iteration in result.iterations]
     if not rates or rows < 1:
         return []
     stride = 2 if 2 * len(rates) <= width else 1
@@ -34,141 +41,146 @@ def _iteration_bars(result: Result, width: int, rows: int) -> list[Line]:
     return [[(text, "accent 3")] for text in bars(fractions, rows, tallest=7)]
 
 
+def _speed(result: Result) -> Line:
+    if result.status != "ok":
+        return [(result.status, status_ink(result))]
+    ink = LEVEL_INKS.get(result.level or "", "accent bold")
+    spread = "" if result.cv_percent is None else f" {figures.spread(result)}"
+    return [(units.rate(result.mean, result.unit), ink), (spread, "normal")]
+
+
+def _caveats(results: Sequence[Result]) -> list[Line]:
+    notes = dict.fromkeys(note for result in results for note in figures.caveats(result))
+    return [[(note, "warning")] for note in notes]
+
+
+def _reason(result: Result, width: int, rows: int) -> list[Line]:
+    text = printable(result.reason or "")
+    text = text if result.status == "cancelled" else f"{result.status}: {text}"
+    ink = status_ink(result).removesuffix(" bold")
+    return wrapped(text, width, ink, max_lines=max(1, rows), placeholder=" … (r)")
+
+
 class Readout(Canvas):
     def __init__(self, board: Board, benchmark: str) -> None:
         super().__init__(board)
         self._benchmark = benchmark
-
-    @property
-    def _device(self) -> Device:
-        return CPU if self.board.simulated else self.board.selected
+        self._stored: dict[Device, list[Result]] = {}
+        # A finished result is laid out once, not at every sample.
+        self._finished: tuple[object, list[Line]] = (None, [])
 
     def paint(self, width: int, height: int) -> list[Line]:
-        own = [burst for burst in self.board.bursts if burst.benchmark == self._benchmark]
-        current = next((b for b in reversed(own) if b.running or b.covers(self._device)), None)
-        if current is None:
-            lines = self._invitation(width)
-        else:
-            device = current.nearest(self._device)
-            show = self._under_way if current.running else self._finished
-            lines = show(current, device, width, height)
-        earlier = [
-            result
-            for burst in reversed(own[-height:])
-            for result in burst.figures
-            if burst is not current
-        ]
-        if earlier and len(lines) + 2 <= height:
-            lines.append([("earlier ", "quiet"), ("─" * (width - 8), "frame")])
-            lines += [self._listed(each, width) for each in earlier[: height - len(lines)]]
-        return lines
+        board = self.board
+        device = CPU if board.simulated and not board.recorded else board.selected
+        own = (burst for burst in reversed(board.bursts) if burst.benchmark == self._benchmark)
+        burst = next((b for b in own if b.running or b.covers(device)), None)
+        if burst and burst.running:
+            return self._progress(burst, burst.nearest(device), width, height)
+        results = burst.figures if burst else self._stored_results(device)
+        if not results:
+            text = "None so far in this recording." if board.recorded else "Not measured yet."
+            return [[(text, "quiet")]]
+        age = ""
+        if not board.recorded:
+            seconds = (datetime.now(timezone.utc) - results[-1].time).total_seconds()
+            age = f"{units.age(seconds)} ago" if seconds >= 60 or not burst else ""
+        device = burst.nearest(device) if burst else device
+        if self._finished[0] != (key := (id(results[-1]), device, age, width, height)):
+            self._finished = key, self._outcome(results, device, age, width, height)
+        return self._finished[1]
 
-    def _invitation(self, width: int) -> list[Line]:
-        if self.board.recorded:
-            return [[("None so far in this recording.", "quiet")]]
-        key = self._benchmark[0]
-        text = f"Press {key} to measure {BENCHMARKS[self._benchmark].summary}"
-        text += " on the real CPU." if self.board.simulated else "."
-        return wrapped(text, width, "quiet")
+    def _stored_results(self, device: Device) -> list[Result]:
+        """Return what the history has for the device. It is read once, on another thread."""
+        if device not in self._stored and self.board.snapshot and not self.board.recorded:
+            self._stored[device], snapshot, post = [], self.board.snapshot, self.app.post
 
-    def _under_way(self, burst: BurstRecord, device: Device, width: int, height: int) -> list[Line]:
+            def read() -> None:
+                if results := last_results(self._benchmark, device, snapshot):
+                    post(partial(self._stored.update, {device: results}))
+
+            threading.Thread(target=read, daemon=True).start()
+        return self._stored.get(device, [])
+
+    def _progress(self, burst: BurstRecord, device: Device, width: int, height: int) -> list[Line]:
         progress = burst.progress.get(device)
         lines = [progress_bar(burst.fraction, width)]
         if progress is None:
             return [*lines, [("looking at the device", "quiet")]]
-        detail: Line = [(f"{progress.result.variant or ''} ".lstrip(), "normal")]
-        detail.append((figures.progress_words(progress), "accent bold"))
-        done = self._lines_of(burst.results_of(device), width, height)
-        rows = min(_TALLEST_BARS, height - 2)
-        if rows < 1:
-            inline = _iteration_bars(progress.result, max(1, width - length(detail) - 1), 1)
-            detail += [(" ", "normal"), *(inline[0] if inline else [])]
-        drawn = _iteration_bars(progress.result, width, rows) or [[]] * max(0, rows)
-        return [*lines, detail, *drawn, *done]
+        variant = f"{progress.result.variant or ''} ".lstrip()
+        lines.append([(variant, "normal"), (figures.progress_words(progress), "accent bold")])
+        done = burst.results_of(device)
+        rows = max(1, min(_TALLEST_BARS, height - 2 - len(done)))
+        lines += _iteration_bars(progress.result, width, rows) or [[]] * rows
+        return lines + self._figures(done, width, height - len(lines))
 
-    def _line(self, result: Result, name: str, widest: int, width: int) -> Line:
-        first, *rest = figure(result, width - max(0, widest - 5), name_width=widest, label=name)
-        facts = [[(fact, "normal")] for fact in figures.facts(result)]
-        rested = int(bool(result.from_rest))
-        parts = [*facts[:rested], *rest, *facts[rested:], *conditions(result)]
-        # Alarms and caveats first, since a narrow panel has room for one part.
-        parts.sort(key=lambda part: not part[0][1].startswith(("fault", "warning")))
-        return as_many_as_fit([first, *parts], width, SPACE)
-
-    def _lines_of(self, results: list[Result], width: int, height: int) -> list[Line]:
-        """Those that get no line of their own share the last."""
-        whole = len(results) if len(results) <= height else max(0, height - 1)
-        names = figures.short_names(results)
-        named, widest = list(zip(results, names, strict=True)), max(map(len, names), default=0)
-        lines = [self._line(each, name, widest, width) for each, name in named[:whole]]
-        briefs = [self._brief(each, name, results[0]) for each, name in named[whole:]]
-        return [*lines, as_many_as_fit(briefs, width, SPACE)] if briefs else lines
-
-    def _side_by_side(
-        self, burst: BurstRecord, own: list[Result], width: int, height: int
+    def _outcome(
+        self, results: list[Result], device: Device, age: str, width: int, height: int
     ) -> list[Line]:
-        """The selected GPU's figures take the rows that the bars leave."""
-        drawn = gpu_bars(burst.figures, own[0].device, width, max(1, height - 1))
-        where = (own[0].device.label + " ", "quiet")
-        room = max(0, height - len(drawn))
-        lines = self._lines_of(own, width - len(where[0]), room)[:room]
-        return [*([where, *line] for line in lines), *drawn]
+        """Return the figures, then the verdict. Whatever the height, the verdict gets a line."""
+        own = [result for result in results if result.device == device] or results[:1]
+        others = len({result.device for result in results}) > 1
+        stopped = next((result for result in own if result.status != "ok"), None)
+        if stopped and not others and not any(result.status == "ok" for result in own):
+            return _reason(stopped, width, height)
+        verdict: list[Line] = []
+        if worst := worst_assessment(results, self.board.gpus):
+            result, assessment = worst
+            names = [result.device.label] * others + [result.variant or ""] * (len(own) > 1)
+            subject = " ".join(names) if assessment.level in LEVEL_INKS else ""
+            rows = max(1, min(4, height - 1 - (others and height > 2)))
+            rows = 1 if assessment.level == "not_checked" and len(own) >= height - 1 else rows
+            verdict = verdict_lines(result, assessment, subject, width, rows)
+        if stopped and stopped.status != "cancelled" and len(verdict) < height - 1:
+            verdict += _reason(stopped, width, min(2, height - 1 - len(verdict)))
+        room = height - len(verdict)
+        if others:
+            drawn = gpu_bars(results, device, width, room - 1) if room > 1 else []
+            label: Line = [(f"{device.label} ", "quiet")]
+            lines = self._figures(own, width - length(label), max(1, room - len(drawn)), age)
+            return [*([*label, *line] for line in lines), *verdict, *drawn]
+        lines = [*self._figures(own, width, room, age), *verdict]
+        if len(own) > 1:
+            return [*lines, as_many_as_fit(_caveats(own), width)]
+        return lines + self._details(own[0], width, height - len(lines))
 
-    def _finished(self, burst: BurstRecord, device: Device, width: int, height: int) -> list[Line]:
-        results = burst.results_of(device)
-        if not results:
-            return []
-        if len({each.device for each in burst.figures}) > 1:
-            return self._side_by_side(burst, results, width, height)
-        stopped = next((each for each in results if each.status != "ok"), None)
-        if stopped and not any(each.status == "ok" for each in results):
-            return self._reason(stopped, width, height)
-        first = results[0]
-        if len(results) > height or len({figures.size_of(each) for each in results}) > 1:
-            lines = self._lines_of(results, width, height)
-            unsaid = [
-                [(f"{name}: {note}", "warning")]
-                for each, name, line in zip(
-                    results, figures.short_names(results), lines, strict=False
-                )
-                for note in figures.caveats(each)
-                if (note, "warning") not in line
-            ]
-            return [*lines, *unsaid]
-        about = [[(figures.what_ran(first).partition(" ")[2], "quiet")]]
+    def _figures(self, results: list[Result], width: int, rows: int, age: str = "") -> list[Line]:
+        """Return a line for each result if they fit, and else one line for the slowest first."""
+        names, when = figures.short_names(results), [[(age, "quiet")]] if age else []
         if len(results) == 1:
-            parts = figure(first, width)
-            lines = [as_many_as_fit(parts, width, SPACE)]
-            left_over = [part for part in parts[1:] if part[0] not in lines[0]]
-            facts = [[(fact, "normal")] for fact in figures.facts(first)]
-            about = [*facts[:1], *left_over, *conditions(first), *about, *facts[1:]]
-            about.append([(counted(len(first.iterations), "iteration"), "quiet")])
-        else:
-            lines = self._lines_of(results, width, height)
-        lines.append(as_many_as_fit(about, width))
-        if stopped and stopped.status != "cancelled":
-            lines += self._reason(stopped, width, 2)
-        elif len(results) == 1:
-            lines += _iteration_bars(first, width, min(_TALLEST_BARS, (height - len(lines)) // 2))
-        return lines
+            (result,) = results
+            about = [figures.what_ran(result) if width >= 56 else names[0], age]
+            about += [f"mean of {len(result.iterations)}"] * (len(result.iterations) > 1)
+            about += ["results correct"] * result.verified
+            parts = [[(printable(text), "quiet")] for text in about if text]
+            parts[1:1] = _caveats(results) if rows < 3 else []
+            speed = [*_speed(result), (" ", "normal")]
+            return [[*speed, *as_many_as_fit(parts, width - length(speed), (", ", "quiet"))]]
+        if len(results) > rows:
+            pairs = sorted(zip(results, names, strict=True), key=lambda p: p[0].level == "pass")
+            briefs = [[(f"{name} ", "normal"), _speed(result)[0]] for result, name in pairs]
+            return [as_many_as_fit([*briefs[:1], *when, *briefs[1:]], width, SPACE)]
+        widest = max(map(len, names), default=0)
+        lines = [
+            [(f"{name:<{widest}} ", "normal"), *_speed(result)]
+            for result, name in zip(results, names, strict=True)
+        ]
+        used = max(map(length, lines), default=0) + 2
+        for line, result in zip(lines, results, strict=True):
+            drawn = gauge(result, assess_speed(result), min(_WIDEST_GAUGE, width - used))
+            line += [(" " * (used - length(line)), "normal"), *merged(drawn)]
+        return lines + when[: rows - len(lines)]
 
-    def _brief(self, result: Result, name: str, first: Result) -> Line:
-        """Its unit is left out where it is that of the first."""
-        rate = units.rate(result.mean, result.unit) if result.mean else result.status
-        if result is not first:
-            rate = rate.removesuffix(" " + units.rate(first.mean, result.unit).split()[-1])
-        _, level = figures.flag(result) or ("", "pass")
-        text = figures.marked(f"{name} {rate}", level)
-        return [(text, LEVEL_INKS.get(level, "normal"))]
-
-    def _reason(self, result: Result, width: int, height: int) -> list[Line]:
-        text = printable(result.reason or "")
-        text = text if result.status == "cancelled" else f"{result.status}: {text}"
-        ink = status_ink(result).removesuffix(" bold")
-        return wrapped(text, width, ink, max_lines=height, placeholder=" … (r)")
-
-    def _listed(self, result: Result, width: int) -> Line:
-        where = (result.device.label.ljust(7), "quiet")
-        first, *rest = figure(result, width - 16, "normal")
-        when = [(f"{result.time.astimezone():%H:%M:%S}", "quiet")]
-        return as_many_as_fit([[where, *first], *rest, when], width, SPACE)
+    def _details(self, result: Result, width: int, rows: int) -> list[Line]:
+        """Return what a tall panel adds to a single figure."""
+        verdict = assess_speed(result, self.board.gpus)
+        legend = f" {figures.of_peak(result)}" if result.percent_of_peak else ""
+        if drawn := gauge(result, verdict, min(_WIDEST_GAUGE, width - len(legend))):
+            drawn = [*merged(drawn), (legend, "quiet")]
+        facts = [[(fact, "normal")] for fact in figures.facts(result)]
+        measured = [part for part in conditions(result) if part[0][1] != "warning"]
+        about = as_many_as_fit([*_caveats([result]), *measured, *facts], width)
+        lines = [line for line in ((about, drawn) if rows < 2 else (drawn, about)) if line]
+        if verdict and verdict.advice and rows > len(lines):
+            room = rows - len(lines)
+            lines += wrapped(f"→ {verdict.advice}", width, "accent", max_lines=room)
+        return lines + _iteration_bars(result, width, min(_TALLEST_BARS, rows - len(lines)))

@@ -2,15 +2,16 @@
 
 import textwrap
 
+from gpumon import units
 from gpumon.report import labels
 from gpumon.strings import printable
+from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.usage import busy_while_pausing
 from gpumon.tui.render.device_rows import one_model
-from gpumon.tui.render.device_status import marked, remarks
+from gpumon.tui.render.device_status import Remark, marked, remarks
 from gpumon.tui.render.lines import Line, as_many_as_fit, fit_line, length, on_ground
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
-from gpumon.tui.widgets.chart import cursor_words
 
 _MOST_NOTICE_ROWS = 2
 _LONGEST_HOST_NAME = 24
@@ -26,26 +27,47 @@ class TitleBar(Canvas):
         if self.board.badge:
             left.append((f" {self.board.badge} ", "normal bold on-frame"))
         if self.board.paused_at is not None:
-            left.append((f" {cursor_words(self.board) or 'PAUSED'} ", "background bold on-normal"))
+            left.append((f" {_pause_words(self.board)} ", "background bold on-normal"))
         left.append((" ", "normal"))
         right: Line = []
         if snapshot := self.board.snapshot:
             name = printable(snapshot.host.name).partition(".")[0][:_LONGEST_HOST_NAME]
-            steady = busy_while_pausing(snapshot, self.board.usage.pauses)
-            said = labels.node_summary(steady, lambda gpu: remarks(self.board, gpu)[0])
-            # What is wrong matters most, so it is cut short where other parts would be left out.
-            left += as_many_as_fit([[(name, "normal bold")], *map(marked, said)], 1000)
+            parts = [[(name, "normal bold")], *map(marked, self._summary(snapshot))]
+            # What is wrong matters most, so the model gives way to it.
+            if model := self._model(snapshot):
+                with_model = [parts[0], [(model, "normal")], *parts[1:]]
+                fits = length(left + as_many_as_fit(with_model, 1000)) <= width
+                parts = with_model if fits else parts
+            left += as_many_as_fit(parts, 1000)
             versions = [
                 [(printable(f"{label} {version}"), "quiet")]
                 for label, version in (("driver", snapshot.driver), ("CUDA", snapshot.cuda_version))
                 if version
             ]
-            if model := one_model(self.board):
-                versions.insert(0, [(model, "normal")])
             room = width - length(left) - 3
             right = [*as_many_as_fit(versions, room), (" ", "normal")]
             right = right if length(right) <= room + 1 else []
         return [on_ground([*fit_line(left, width - length(right)), *right], "on-bar")]
+
+    def _model(self, snapshot: Snapshot) -> str | None:
+        if not snapshot.gpus:
+            return snapshot.host.cpu_name and labels.short_name(snapshot.host.cpu_name)
+        model = one_model(self.board)
+        return model and (model if self.board.has_one_gpu else f"{len(snapshot.gpus)} × {model}")
+
+    def _summary(self, snapshot: Snapshot) -> list[Remark]:
+        board = self.board
+        if board.has_one_gpu:
+            return remarks(board, snapshot.gpus[0])
+        steady = busy_while_pausing(snapshot, board.usage.pauses)
+        return labels.node_summary(steady, lambda gpu: remarks(board, gpu)[0])
+
+
+def _pause_words(board: Board) -> str:
+    if board.cursor is None or (moment := board.clock_time(board.cursor)) is None:
+        return "PAUSED"
+    ago = units.duration((board.history.now or 0) - board.cursor)
+    return f"cursor at {moment:%H:%M:%S}, {ago} ago"
 
 
 def notice_lines(board: Board, width: int) -> list[Line]:

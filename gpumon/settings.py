@@ -1,0 +1,132 @@
+"""The user's settings file, which only the dashboard and `gpumon watch` read."""
+
+import difflib
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpumon.errors import GpumonError
+from gpumon.folders import user_folder
+from gpumon.report.atomic import write_atomically
+from gpumon.telemetry.history import GRAPH_NAMES
+
+if TYPE_CHECKING:
+    import tomlkit
+
+SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS = 0.1, 3600
+_LARGEST_FILE_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    theme: str | None = None
+    interval: float = 1.0
+    # The names of the main screen's graphs. Without any, they are chosen to suit the terminal.
+    graphs: tuple[str, ...] = ()
+
+
+def _unknown(name: object, known: Iterable[str]) -> str:
+    """Return the end of a sentence about a name that is not among those known."""
+    if close := difflib.get_close_matches(str(name), known, n=1):
+        return f"{name!r}. Did you mean {close[0]!r}?"
+    return f"{name!r}. Choose from {', '.join(known)}."
+
+
+def _theme(value: object) -> str:
+    if value not in ("dark", "light"):
+        raise ValueError(f"has the unknown value {_unknown(value, ('dark', 'light'))}")
+    return str(value)
+
+
+def _interval(value: Any) -> float:
+    low, high = SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS
+    if type(value) not in (int, float) or not low <= value <= high:
+        raise ValueError(f"must be a number of seconds from {low} to {high}, not {value!r}.")
+    return float(value)
+
+
+def _graphs(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError('must be a list, such as ["utilization", "power"].')
+    for name in value:
+        if name not in GRAPH_NAMES:
+            raise ValueError(f"names the unknown series {_unknown(name, GRAPH_NAMES)}")
+    return tuple(dict.fromkeys(value))
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "theme": _theme,
+    "interval": _interval,
+    "graphs": _graphs,
+}
+
+
+def _read_document(path: Path) -> "tomlkit.TOMLDocument":
+    """Raise OSError or ValueError for a file that cannot be used."""
+    import tomlkit
+
+    if not path.exists():
+        return tomlkit.document()
+    if not path.is_file() or path.stat().st_size > _LARGEST_FILE_BYTES:
+        raise ValueError(f"it is not a plain file of at most {_LARGEST_FILE_BYTES // 1024} KiB")
+    try:
+        return tomlkit.parse(path.read_bytes().decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ValueError("it is not saved as UTF-8") from None
+    except (tomlkit.exceptions.TOMLKitError, RecursionError) as error:
+        raise ValueError(f"it is not valid TOML ({error})") from None
+
+
+class SettingsFile:
+    """A bad setting is named in `problems` and gets its default, and the others still apply."""
+
+    def __init__(self, path: Path | None) -> None:
+        """Without a path, nothing is read or saved."""
+        self.problems: list[str] = []
+        self._path = path
+        self.values = Settings(**self._read(path)) if path else Settings()
+        # One thread, so that changes are saved in order and a slow home folder stalls no screen.
+        self._writer = ThreadPoolExecutor(max_workers=1)
+
+    @classmethod
+    def of_user(cls) -> "SettingsFile":
+        return cls(user_folder("CONFIG", "config.toml"))
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        try:
+            # Most users have no file, and are spared the time that tomlkit takes to import.
+            document = _read_document(path).unwrap() if path.exists() else {}
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            self.problems.append(f"{path} is ignored: {cause}. Correct it or remove it.")
+            return {}
+        values = {}
+        for name, value in document.items():
+            if name not in _PARSERS:
+                self.problems.append(f"{path} has the unknown setting {_unknown(name, _PARSERS)}")
+                continue
+            try:
+                values[name] = _PARSERS[name](value)
+            except ValueError as error:
+                self.problems.append(f"In {path}, the setting '{name}' {error}")
+        return values
+
+    def save(self, name: str, value: object) -> None:
+        """Change one setting in the file, keeping its comments. Return without waiting."""
+        if self._path:
+            self._writer.submit(_save, self._path, name, value)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+
+def _save(path: Path, name: str, value: object) -> None:
+    # A home folder may be read-only, and a file that cannot be parsed is left for the user to fix.
+    with suppress(OSError, ValueError, GpumonError):
+        document = _read_document(path)
+        document[name] = value
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, document.as_string())

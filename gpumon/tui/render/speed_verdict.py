@@ -1,0 +1,62 @@
+"""The lines of a burst panel that say whether a speed is normal."""
+
+from collections.abc import Sequence
+
+from gpumon import units
+from gpumon.bench.results import Result
+from gpumon.health.assessment import SpeedAssessment, assess_speed
+from gpumon.health.findings import SEVERITY
+from gpumon.telemetry.readings import Gpu
+from gpumon.tui.render.lines import Line, meter
+from gpumon.tui.render.prose import wrapped
+
+# The mark and the ink of each level. Only a speed that is known to be fast enough is green.
+_LOOKS = {
+    "pass": ("✓ ", "good"),
+    "not_checked": ("", "quiet"),
+    "warn": ("▲ ", "warning bold"),
+    "fail": ("✖ ", "fault bold"),
+}
+
+
+def worst_assessment(
+    results: Sequence[Result], gpus: Sequence[Gpu]
+) -> tuple[Result, SpeedAssessment] | None:
+    """Return the result that most needs a look. A normal speed comes before an unknown one."""
+    assessed = [(r, verdict) for r in results if (verdict := assess_speed(r, gpus, results))]
+
+    def urgency(entry: tuple[Result, SpeedAssessment]) -> tuple[int, float]:
+        result, verdict = entry
+        shortfall = 1 - (result.mean or 0) / verdict.normal_speed if verdict.normal_speed else 0
+        is_unknown = verdict.level == "not_checked"
+        return -1 if is_unknown else SEVERITY[verdict.level], shortfall
+
+    return max(assessed, key=urgency, default=None)
+
+
+def verdict_lines(
+    result: Result, verdict: SpeedAssessment, subject: str, width: int, rows: int
+) -> list[Line]:
+    """Return the verdict and its likely cause in at most `rows` lines."""
+    mark, ink = _LOOKS[verdict.level]
+    text = f"{mark}{subject}: {verdict.summary}" if subject else mark + verdict.summary
+    normal = f" ({units.rate(verdict.normal_speed, result.unit)})" if verdict.normal_speed else ""
+    text += normal if len(text + normal) <= width else ""
+    lines = wrapped(text, width, ink, max_lines=max(1, rows), placeholder=" …")
+    if verdict.cause and (room := rows - len(lines)) > 0:
+        lines += wrapped(verdict.cause, width, "normal", max_lines=room, placeholder=" … (r)")
+    return lines
+
+
+def gauge(result: Result, verdict: SpeedAssessment | None, width: int) -> Line:
+    """Draw a speed against the model's peak, with a mark where the normal speed is."""
+    normal = verdict and verdict.normal_speed
+    if not result.mean or not (result.percent_of_peak or normal) or width < 8:
+        return []
+    peak = 100 * result.mean / result.percent_of_peak if result.percent_of_peak else None
+    top = peak or 1.1 * max(normal or 0, result.mean)
+    ink = _LOOKS[verdict.level][1].split()[0] if verdict and verdict.normal_speed else "accent"
+    cells = [(glyph, ink) for text, ink in meter(result.mean / top, width, ink) for glyph in text]
+    if normal:
+        cells[min(width - 1, round(width * normal / top))] = ("┃", "normal")
+    return cells
