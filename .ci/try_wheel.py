@@ -10,9 +10,9 @@ from gpumon.bench.models import find_model
 assert gpumon.__file__.startswith(sysconfig.get_path("purelib")), gpumon.__file__
 assert find_model("Tesla T4")
 with Terminal(["gpumon", "--demo"], (120, 36)) as terminal:
-    terminal.wait_for("All GPUs' power")
+    terminal.wait_for("GPU 0 power")
     terminal.press("g")
-    terminal.wait_for("✓ verified")
+    terminal.wait_for("No reference")
     terminal.press("?")
     terminal.wait_for("select a device")
     terminal.press("q")

@@ -115,7 +115,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="the first minute alone")
     spans = {"first minute": (5, 55)}
     if not parser.parse_args().quick:
-        # By then gpumon's window has stopped widening, and its graphs are full.
+        # By then gpumon's graphs are full.
         spans["sixth minute"] = (240, 60)
 
     def row(label, form, values):

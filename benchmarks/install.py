@@ -46,7 +46,7 @@ def trial(installer, what, program, driver):
             if program == "gpumon":
                 terminal.wait_for("GEMM")
                 terminal.press("g")
-                terminal.wait_for("✓ verified")
+                terminal.wait_for("mean of")
                 found["first verified burst"] = time.monotonic() - start
         blocks = sum(each.lstat().st_blocks for each in folder.rglob("*"))
         return found, blocks * 512 / 1e6

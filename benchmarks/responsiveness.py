@@ -26,16 +26,16 @@ def seconds_until(terminal, wanted, since):
 
 def first_frame(environment):
     with Terminal(GPUMON, (160, 48), environment, emulate=False) as terminal:
-        return seconds_until(terminal, b"MHz", terminal.started)
+        return seconds_until(terminal, b"79.6", terminal.started)
 
 
 def dashboard_bursts():
     with Terminal([*GPUMON, "--device", "cpu"], (160, 48)) as terminal:
         terminal.read(2)
-        for key, verified in (("g", 1), ("b", 5)):
+        for key, verdicts in (("g", 1), ("b", 2)):
             terminal.press(key)
             start = time.monotonic()
-            terminal.wait_for(lambda text, count=verified: text.count("✓") == count)
+            terminal.wait_for(lambda text, count=verdicts: text.count("No reference") == count)
             print(f"`{key}` to its last result, on the CPU: {time.monotonic() - start:.1f} s")
             terminal.read(1)
         firsts, cancels = [], []

@@ -87,7 +87,7 @@ async def test_the_details_show_links_errors_and_the_throttle_band(machine, open
 
 def opened(terminal):
     terminal.wait_for("GEMM on")
-    terminal.wait_for("Press g to measure")
+    terminal.wait_for("Not measured yet")
     return bytes(terminal.output)
 
 
@@ -144,4 +144,4 @@ def test_ctrl_l_repairs_what_another_program_wrote():
         opened(terminal)
         terminal.screen.reset()
         terminal.press("\x0c")
-        terminal.wait_for("Press g to measure")
+        terminal.wait_for("Not measured yet")

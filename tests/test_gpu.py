@@ -51,5 +51,5 @@ def test_the_dashboard_runs_a_burst_and_gives_the_memory_back(gpu, gpumon):
     with Terminal([*GPUMON, "--gpus", gpu["uuid"]], (160, 48)) as terminal:
         terminal.wait_for(f"GEMM on GPU {gpu['index']}")
         terminal.press("g")
-        terminal.wait_for("✓ verified", timeout=240)
+        terminal.wait_for("mean of", timeout=240)
         eventually(lambda: used() < (gpu["memory_used_bytes"] or 0) + 64 * 2**20)

@@ -19,9 +19,6 @@ _FULL_CPU_PERCENT, _IN_USE_PERCENT = 80, 3
 # A process has up to hundreds of threads. Between scans of all, only the busiest are read.
 _SCAN_SECONDS, _WATCHED_THREADS = 30.0, 8
 _MOST_DESCENDANTS = 512
-# A GPU that is loaded beyond these is not waiting for the host, so the host is not read.
-_FULL_UTILIZATION, _FULL_SM = 90, 50
-_WANTED_SECONDS = 20.0
 
 
 class _Tree:
@@ -147,7 +144,7 @@ def _key(process: Process) -> _Key:
 
 class HostUseReader:
     def __init__(self) -> None:
-        self._wanted_until: dict[_Key, float] = {}
+        self._wanted: set[_Key] = set()
         self._on_gpus: Collection[int] = ()
         self._watched: dict[_Key, _Watched] = {}
         self._tree = _Tree()
@@ -155,18 +152,13 @@ class HostUseReader:
 
     def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
         """It never waits: what it attaches is up to a few seconds old."""
-        now = clock.now()
-        wanted = {key: until for key, until in self._wanted_until.items() if until > now}
-        for gpu in gpus:
-            load, sm = gpu.utilization_percent, gpu.sm_active_percent
-            slack = load is not None and (load < _FULL_UTILIZATION or (sm or 100) < _FULL_SM)
-            if slack and (main := main_process(gpu)) and main.start_ticks is not None:
-                wanted[_key(main)] = now + _WANTED_SECONDS
-        if not (wanted or self._wanted_until):
-            return tuple(gpus)
-        if not self._wanted_until:
+        mains = filter(None, map(main_process, gpus))
+        wanted = {_key(process) for process in mains if process.start_ticks is not None}
+        if wanted and not self._wanted:
             self._periodic, self._watched = Periodic(self._read), {}
-        self._wanted_until = wanted
+        self._wanted = wanted
+        if not wanted:
+            return tuple(gpus)
         self._on_gpus = {process.pid for gpu in gpus for process in gpu.processes or ()}
         uses = self._periodic.latest() or {}
 
@@ -181,7 +173,7 @@ class HostUseReader:
         )
 
     def _read(self) -> dict[_Key, HostUse | None]:
-        watched = {key: self._watched.get(key) or _Watched(key[0]) for key in self._wanted_until}
+        watched = {key: self._watched.get(key) or _Watched(key[0]) for key in self._wanted}
         self._watched = watched
         self._tree.refresh(self._on_gpus)
         return {key: each.read(self._tree.descendants(key[0])) for key, each in watched.items()}

@@ -11,7 +11,7 @@ from gpumon.tui.base import MonitorApp
 from gpumon.tui.screens.main import MainScreen
 
 # Imported when first shown, to keep them out of the time to the first frame.
-_SCREENS = {
+SCREENS = {
     "details": "details.DetailsScreen",
     "overview": "overview.OverviewScreen",
     "processes": "processes.ProcessesScreen",
@@ -45,7 +45,7 @@ class Dashboard(MonitorApp):
         return (action, parameters) != ("show", ("overview",)) or len(self.board.gpus) > 1
 
     def action_show(self, name: str) -> None:
-        module, _, attribute = _SCREENS[name].partition(".")
+        module, _, attribute = SCREENS[name].partition(".")
         screen = getattr(importlib.import_module(f"gpumon.tui.screens.{module}"), attribute)
         if not isinstance(self.screen, screen):
             self.push_screen(screen(self.board))

@@ -63,7 +63,12 @@ def test_any_sample_can_be_reached_in_every_form(recorded_job):
         for second in [*range(300, 270, -1), 0, 150.9, 12]:
             player.seek(second)
             assert player.snapshot().gpus[0].memory_used_bytes == int(second) * 2**20
-        assert means(player.columns("gpu0", "utilization", 100, 1, 4, until=103)) == [0, 1, 2, None]
+        assert means(player.columns("gpu0", "utilization", range(100, 105), until=103)) == [
+            0,
+            1,
+            2,
+            None,
+        ]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
@@ -78,7 +83,7 @@ def test_a_spike_survives_however_coarse_the_overview(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "_MOST_SLICES", 8)
     with closing(Recording(write(tmp_path / "a.jsonl", job()))) as recording:
         assert len(recording.overview) <= 8
-        peaks = Player(recording).columns("gpu1", "utilization", 0, 75, 4, until=300)
+        peaks = Player(recording).columns("gpu1", "utilization", range(0, 301, 75), until=300)
     assert (peaks[SPIKE_SECOND // 75].high, peaks[3].high) == (100, 0)
     assert peaks[SPIKE_SECOND // 75].mean < 2
 
@@ -102,7 +107,7 @@ def test_every_graph_of_the_live_dashboard_is_there(machine, open_sampler, tmp_p
     live = open_sampler().latest
     with closing(Recording(write(tmp_path / "a.jsonl", [live]))) as recording:
         for name, value in history._values(live):
-            assert means(Player(recording).columns(*name.split(), -1, 1, 1, until=0)) == [value]
+            assert means(Player(recording).columns(*name.split(), (-1, 0), until=0)) == [value]
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
@@ -164,7 +169,7 @@ def test_a_gap_and_a_clock_set_back_add_no_energy(tmp_path):
     assert (summary["duration_seconds"], summary["gap_seconds"]) == (3603, 3599)
     assert summary["gpus"][0]["energy_joules"] == 400
     with closing(Recording(path)) as recording:
-        assert means(Player(recording).columns("gpu0", "power", 0, 1000, 4, 3603)) == [
+        assert means(Player(recording).columns("gpu0", "power", range(0, 4001, 1000), 3603)) == [
             100,
             None,
             None,
@@ -225,7 +230,8 @@ def test_a_recording_in_format_1_still_opens():
 def test_a_stall_shows_in_a_recording_whose_digests_hold_only_peaks():
     with closing(Recording(STORED / "recording.jsonl.gz")) as recording:
         stalling, steady = (
-            recording.overview.columns(f"gpu{index} utilization", 0, 10, 6) for index in (3, 4)
+            recording.overview.columns(f"gpu{index} utilization", range(0, 61, 10))
+            for index in (3, 4)
         )
     assert all((each.low, each.high) == (0, 100) and 40 < each.mean < 60 for each in stalling)
     assert means(steady) == [100] * 6

@@ -35,12 +35,16 @@ async def test_it_opens_on_the_whole_run_and_seeks_by_key(app):
     async with app.run_test(size=(80, 24)) as pilot:
         text, board = screen_text(app), app.board
         assert all(part in text for part in ("REPLAY", "5m of 5m", "12:05:00"))
-        peaks = board.history.columns("gpu1", "utilization", 0, 10, 30)
-        assert (board.window > 300, peaks[SPIKE_SECOND // 10].high, peaks[0].high) == (True, 100, 0)
+        peaks = board.history.columns("gpu1", "utilization", range(0, 301, 10))
+        assert (
+            board.window == app.playback.player.length,
+            peaks[SPIKE_SECOND // 10].high,
+            peaks[0].high,
+        ) == (True, 100, 0)
         for keys, second in [("w5", 150), (["right"], 153), (["shift+left"], 152), (["home"], 0)]:
             await pilot.press(*keys)
             assert second_shown(app) == second
-        assert (board.window, board.history.now) == (60, 0)
+        assert (board.window, board.history.now) == (None, 0)
         await pilot.press("w", "5", "escape")
         assert (round(board.cursor), board.edge) == (150, 300)
         await pilot.press("plus")
@@ -49,7 +53,7 @@ async def test_it_opens_on_the_whole_run_and_seeks_by_key(app):
 
 async def test_the_other_screens_follow_the_playhead(app):
     async with app.run_test(size=(120, 36)) as pilot:
-        await pilot.click("#power", offset=(25, 3))
+        await pilot.click("Graphs", offset=(25, 3))
         assert 0 < second_shown(app) < 300
         for key in ("enter", "v"):
             await pilot.press(key, "2", "shift+right")
@@ -103,13 +107,13 @@ def test_a_dashboard_recorded_with_its_burst_replays(gpumon, tmp_path):
     with Terminal([*GPUMON, "--record", path], size=(120, 36)) as terminal:
         terminal.wait_for(lambda text: "REC" in text and "No NVIDIA" in text)
         terminal.press("g")
-        terminal.wait_for("✓", timeout=180)
+        terminal.wait_for("No reference", timeout=180)
         terminal.press("q")
         assert terminal.exit_code() == 0
     (result,) = gpumon("replay", path, "--json").json["results"]
     assert (result["benchmark"], result["device"], result["verified"]) == ("gemm", "cpu", True)
     with Terminal([*GPUMON, "replay", path], size=(120, 36)) as terminal:
-        terminal.wait_for(lambda text: "REPLAY" in text and "✓" in text)
+        terminal.wait_for(lambda text: "REPLAY" in text and "No reference" in text)
         terminal.press("q")
         assert terminal.exit_code() == 0
 
@@ -142,7 +146,7 @@ def test_a_file_that_is_not_there_is_an_error_in_json_too(gpumon, tmp_path):
 def test_a_hangup_finishes_the_recording_and_restores_the_terminal(tmp_path, how):
     path = tmp_path / "a.jsonl.gz"
     with Terminal([*GPUMON, "--demo", "--record", path], controlling=how != "dropped") as terminal:
-        terminal.wait_for("Press g")
+        terminal.wait_for("Not measured")
         terminal.hang_up() if how == "dropped" else terminal.process.send_signal(how)
         assert terminal.exit_code() == 129
         assert how == "dropped" or b"\x1b[?1049l" in terminal.output

@@ -21,8 +21,12 @@ def means(extents):
     return [each and each.mean for each in extents]
 
 
+def bounds(start, seconds, count):
+    return [start + column * seconds for column in range(count + 1)]
+
+
 def columns(history, start, seconds, count):
-    return means(history.columns("gpu0", "utilization", start, seconds, count))
+    return means(history.columns("gpu0", "utilization", bounds(start, seconds, count)))
 
 
 def test_an_unreadable_sample_is_a_gap_and_zero_is_not():
@@ -44,7 +48,7 @@ def test_columns_finer_than_the_samples_have_no_holes():
 def test_a_spike_a_dip_and_a_stall_show_in_every_window(window):
     def drawn(value_at):
         history = history_of([(100_000 + i, value_at(i)) for i in range(1, 6001)])
-        found = history.columns("gpu0", "utilization", 106_000 - window, window / 10, 10)
+        found = history.columns("gpu0", "utilization", bounds(106_000 - window, window / 10, 10))
         return list(filter(None, found))
 
     odd = 6000 - min(window, 6000) + 20

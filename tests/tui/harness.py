@@ -37,7 +37,6 @@ def snapshot_at(instant, gpus=8, **changes):
 def still_dashboard(gpus=8, simulated=False, read_only=False, **changes):
     plot.load()
     board = Board(1.0, simulated)
-    board.window = 60
     for second in range(_LAST_SECOND - 69, _LAST_SECOND + 1):
         board.add(snapshot_at(second, gpus, simulated=simulated, **changes))
     return Dashboard(Feed(board), None if read_only else Engine(None, Interpreter()))

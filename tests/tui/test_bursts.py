@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -12,15 +13,20 @@ from gpumon.tui.state.bursts import BurstRecord
 from tests.bench.pretend_cuda import interpreter
 from tests.health.readings import gpu, result
 from tests.occupant import occupant
-from tests.tui.harness import add_burst, drawn, live_dashboard, screen_text, still_dashboard
+from tests.tui.harness import drawn, live_dashboard, screen_text, still_dashboard
 from tests.waiting import soon, workers_of
 
 
 async def choose(app, panel, size, **values):
-    await soon(lambda: app.screen.query(f"#{panel} SelectCurrent"))
+    app.screen.query_one(f"#{panel}").focus()
+    await soon(lambda: len(app.screen.query(f"#{panel} SelectCurrent #label")) == 2)
     app.screen.query_one(f"#{panel} Input").value = str(size)
     for field, value in values.items():
         app.screen.query_one(f"#{panel} .{field}").value = value
+
+
+def just_ended(devices, results):
+    return BurstRecord("gemm", devices, running=False, results=results, last_result_at=1149)
 
 
 def finished(app):
@@ -34,6 +40,7 @@ async def test_the_button_runs_what_was_chosen_and_results_stay_listed(
     app = live_dashboard(open_sampler(), python=interpreter(tmp_path))
     async with app.run_test(size=(160, 48)) as pilot:
         await pilot.press("down")
+        await pilot.click("#gemm")
         (await soon(lambda: app.screen.query("#gemm Select"))).first().focus()
         await pilot.pause()
         await pilot.press("enter", "down", "down", "enter")
@@ -44,11 +51,14 @@ async def test_the_button_runs_what_was_chosen_and_results_stay_listed(
         assert (result.device, result.variant, result.parameters) == ("gpu1", "fp32", {"size": 512})
         await pilot.pause()
         text = screen_text(app)
-        assert re.search(r"fp32 +[\d.]+ [GT]FLOP/s ±[\d.]+% ✓ verified +\d+% of peak", text)
+        assert re.search(
+            r"[\d.]+ [GT]FLOP/s ±[\d.]+% fp32 512³, mean of \d+, results correct", text
+        )
+        assert "No reference: " in text and "✓" not in text
         assert "650 W · 1755 MHz" in text
-        assert "from rest" in text and re.search("╰.*GEMM ━", text), "the span is marked"
+        assert "from rest" in text and re.search("╰.*GEMM.* now", text), "the span is marked"
         await pilot.press("down")
-        assert re.search(r"GPU 1 +fp32", screen_text(app))
+        assert screen_text(app).count("Not measured yet.") == 2
         await pilot.press("r")
         await soon(lambda: "median" in screen_text(app))
 
@@ -85,7 +95,7 @@ async def test_all_gpus_can_mean_the_free_ones_and_a_crash_leaves_the_dashboard_
             ("gpu1", "crashed"),
         }
         await pilot.press("down")
-        assert "✖ GPU 1 crashed" in (text := screen_text(app)) and "▲ GPU 0 skipped: busy" in text
+        assert "✖ GPU 1: crashed" in (text := screen_text(app)) and "▲ GPU 0 skipped: busy" in text
 
 
 async def test_a_busy_mig_instance_is_asked_about_and_loaded_alone(machine, open_sampler, tmp_path):
@@ -102,16 +112,46 @@ async def test_a_busy_mig_instance_is_asked_about_and_loaded_alone(machine, open
         await pilot.press("y")
         (result,) = await soon(lambda: finished(app))
         assert (result.device, result.status) == (device, "ok")
-        await soon(lambda: "verified" in screen_text(app))
+        await soon(lambda: "results correct" in screen_text(app))
 
 
-async def test_an_alarm_stands_beside_the_figure_even_in_a_narrow_panel():
+@pytest.mark.parametrize("size", [(80, 24), (200, 50)])
+@pytest.mark.parametrize("gpus", [1, 8, 16])
+@pytest.mark.parametrize(
+    ("speed", "name", "verdict"),
+    [
+        (400, None, "(?s)▲ 44% below normal for this model.*thermal"),
+        (700, None, "✓ Normal for this model"),
+        (700, "NVIDIA X1", "No reference: its model is not in"),
+    ],
+)
+async def test_a_burst_ends_in_a_verdict_at_every_size(size, gpus, speed, name, verdict):
+    named = {"name": name} if name else {}
+    measured = result(speed, reasons=[("software_thermal",) * (speed < 700)], **named)
+    results = grade([measured], [gpu()], BaselineStore(None))
+    app = still_dashboard(gpus)
+    app.board.bursts.append(just_ended((measured.device,), results))
+    async with app.run_test(size=size) as pilot:
+        text = await drawn(app, pilot)
+    assert re.search(verdict, text.partition(f"{speed} TFLOP/s")[2])
+    assert ("✓" in text) == verdict.startswith("✓")
+    assert ("slow in GEMM" in text) == (speed < 700)
+
+
+async def test_an_idle_panel_is_small_and_shows_the_selected_gpus_last_stored_result():
     app = still_dashboard()
-    add_burst(app.board)
-    results = app.board.bursts[-1].results
-    results[0] = replace(results[0], percent_of_siblings=70.0, percent_of_past=100.0)
-    async with app.run_test(size=(80, 24)):
-        await soon(lambda: "✖ 70% of siblings" in screen_text(app))
+    card = replace(app.board.gpus[1], name=gpu().name)
+    app.board.add(replace(app.board.snapshot, gpus=(app.board.gpus[0], card), instant=1150))
+    for mean, days in ((700, 9), (400, 3)):
+        time = datetime.now(timezone.utc) - timedelta(days=days, minutes=1)
+        grade_and_keep(
+            [replace(result(mean, 1, uuid=card.uuid), time=time)], app.board.snapshot, {}
+        )
+    async with app.run_test() as pilot:
+        assert (await drawn(app, pilot)).count("Not measured yet.") == 2
+        await pilot.press("down")
+        await soon(lambda: re.search("400 TFLOP/s bf16, 3d0h ago.*\n.*44% below", screen_text(app)))
+        assert app.screen.query_one("#gemm").outer_size.height == 4
 
 
 @pytest.mark.parametrize("size", [(80, 24), (120, 35), (200, 50)])
@@ -122,12 +162,12 @@ async def test_every_gpu_has_a_bar_and_the_slow_and_the_wrong_one_are_named(size
     results = grade(results, [gpu(index) for index in range(8)], BaselineStore(None))
     app = still_dashboard()
     devices = tuple(each.device for each in results)
-    app.board.bursts.append(BurstRecord("gemm", devices, running=False, results=results))
+    app.board.bursts.append(just_ended(devices, results))
     async with app.run_test(size=size) as pilot:
         panel = (await drawn(app, pilot)).partition("GEMM on")[2]
         assert re.search("✖ ?(GPU )?5.*74% of siblings: therm", panel), panel
         assert re.search("✖ ?(GPU )?2.*wrong output", panel)
-        assert len(set(re.findall(r"(\d) ?[━─█▆–]|✖(2)", panel))) >= 8
+        assert set(re.findall(r"(\d) ?[━█▆]", panel)) == set("0134567")
 
 
 async def test_a_mistyped_shape_says_so_and_starts_nothing():
@@ -151,7 +191,7 @@ async def test_each_of_several_shapes_is_named_beside_its_figure(size, gpus):
         for shape, mean in (([64, 32, 16], 712), ([16, 32, 64], 345))
     ]
     devices = tuple(dict.fromkeys(each.device for each in results))
-    app.board.bursts.append(BurstRecord("gemm", devices, running=False, results=results))
+    app.board.bursts.append(just_ended(devices, results))
     async with app.run_test(size=size) as pilot:
         text = await drawn(app, pilot)
     assert re.search("64×32×16 +712", text) and re.search("16×32×64 +345", text)

@@ -39,15 +39,6 @@ def test_the_terminal_ends_up_the_same(frames):
     assert shown("".join(map(differ.shrink, whole))) == shown("".join(whole))
 
 
-@given(st.lists(st.tuples(st.integers(1, 2), st.integers(0, 8), segments), max_size=12))
-def test_of_several_paintings_sent_together_the_last_stays(paintings):
-    differ = FrameDiffer()
-    for y, x, (sgr, text) in paintings:
-        differ.paint(y, x, sgr, text)
-    whole = [frame([(y, x + 1, [segment])]) for y, x, segment in paintings]
-    assert shown(differ.take_painted()) == shown("".join(whole))
-
-
 def test_only_what_changed_is_sent_until_the_screen_is_forgotten():
     differ = FrameDiffer()
     first, second = (frame([(2, 1, [("31", f"power {watts} W")])]) for watts in (698, 699))

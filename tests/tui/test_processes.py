@@ -96,5 +96,5 @@ async def test_idle_memory_unaccounted_memory_and_growth_are_pointed_out():
         app.board.add(replace(snapshot, gpus=(gpu,)))
     async with app.run_test(size=(160, 48)) as pilot:
         text = await drawn(app, pilot)
-    assert "idle 8m jupyter" in text and "20.0 GiB unaccounted" in text
+    assert "jupyter idle 8m" in text and "20.0 GiB unaccounted" in text
     assert "grows by 1.0 GiB a minute, and is full in 31m" in text

@@ -1,5 +1,6 @@
 """The installed program, end to end in a real pty."""
 
+import os
 import re
 import signal
 
@@ -16,7 +17,7 @@ LEAVES_THE_ALTERNATE_SCREEN = b"\x1b[?1049l"
 def test_from_start_to_result_without_a_gpu():
     with Terminal(GPUMON) as terminal:
         terminal.wait_for("No NVIDIA driver found")
-        terminal.wait_for(lambda text: re.search("[⠁-⣿]", text))
+        terminal.wait_for(lambda text: re.search("[▁-█]", text))
         terminal.press("b")
         terminal.wait_for("Esc cancels")
         (worker,) = eventually(lambda: workers_of(terminal.process.pid))
@@ -25,18 +26,40 @@ def test_from_start_to_result_without_a_gpu():
         eventually(lambda: is_gone(worker))
         terminal.wait_for(lambda text: "Esc cancels" not in text)
         terminal.press("g")
-        terminal.wait_for(lambda text: re.search(r"[\d.]+ [GT]FLOP/s ±[\d.]+% ✓", text))
+        terminal.wait_for(
+            lambda text: re.search(r"[\d.]+ [GT]FLOP/s ±[\d.]+% .*\n.*No reference", text)
+        )
         mapped = " ".join(each.path for each in psutil.Process(terminal.process.pid).memory_maps())
         assert "libtorch" not in mapped and "numpy" not in mapped
         terminal.press("q")
         assert terminal.exit_code() == 0
 
 
+def test_a_step_in_load_reaches_the_graphs_right_edge_in_the_sample_that_reads_it(machine):
+    scene = machine("h100")
+    with Terminal([*GPUMON, "--interval", "2"], (100, 30)) as terminal:
+        terminal.wait_for("▁│")
+        for load, top_row_ends in ((100, " █│"), (0, "█ │")):
+            scene.set("gpu", utilization=load)
+            terminal.wait_for(f" {load}% · SM")
+            terminal.read(0.3)  # the rest of that frame
+            assert terminal.text.splitlines()[2][:50].endswith(top_row_ends)
+
+
+def test_a_key_that_is_not_utf8_ends_nothing():
+    with Terminal([*GPUMON, "--demo"]) as terminal:
+        terminal.wait_for("GPU 0 power")
+        os.write(terminal._master, b"\xe9\xff")
+        terminal.read(0.5)
+        terminal.press("q")
+        assert terminal.exit_code() == 0
+
+
 def test_the_demos_burst_runs_on_the_cpu_and_says_so():
     with Terminal([*GPUMON, "--demo"], (120, 36)) as terminal:
-        terminal.wait_for("power; GPU 0")
+        terminal.wait_for("GPU 0 power")
         terminal.press("g")
-        terminal.wait_for("✓ verified")
+        terminal.wait_for("No reference")
         assert "GEMM on the real CPU" in terminal.text and "CPU power" in terminal.text
 
 
@@ -73,7 +96,6 @@ def test_escape_is_heard_however_long_after_the_last_key():
     with Terminal([*GPUMON, "--demo"], (100, 30)) as terminal:
         terminal.wait_for("GEMM")
         for gap in (0.88, 0.94):
-            terminal.read(1.2)  # the input thread has gone to sleep
             terminal.press("?")
             terminal.read(gap)
             terminal.wait_for("select a device")

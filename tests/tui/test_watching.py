@@ -1,14 +1,10 @@
-import math
 import re
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from gpumon import plot
 from gpumon.ascii import to_ascii
-from gpumon.tui.render.traces import Axis, Plotter, Trace
+from gpumon.report.labels import short_command
 from gpumon.tui.state.board import Board
 from tests.tui.harness import (
     add_burst,
@@ -36,35 +32,37 @@ async def test_eight_gpus_three_graphs_and_the_keys_fit_the_smallest_terminal(pr
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.pause()
         text = screen_text(app)
-    row = r"^. +(\d) (?:demo)? +\d+% +[\d./]+ GiB +\d+/700 W \d+°C +\d+ MHz \S"
+    row = r"^. +(\d) (?:demo)? +\d+% [▁-▆]+ +[\d./]+ GiB +\d+ W +\d+°C +\S"
     assert re.findall(row, text, re.MULTILINE) == list("01234567")
     for expected in (
-        "All util",
-        "All mem",
-        "All power",
+        "GPU 0 util",
+        "GPU 0 mem",
+        "GPU 0 power",
         "g GEMM",
         "b Bandwidth",
         "q Quit",
     ):
         assert expected in text
-    assert "GPU 5: thermal slowdown" in text and "200.0/512 GiB" in text
+    assert "GPU 5: thermal slowdown" in text
 
 
 async def test_graphs_follow_the_keys_and_the_mouse():
     app = still_dashboard()
     async with app.run_test(size=(80, 24)) as pilot:
         await drawn(app, pilot)
-        await pilot.press("down", "down", "plus", "o")
+        await pilot.press("down", "down", "plus")
         assert "GPU 2 power" in screen_text(app) and "-2m" in screen_text(app)
         await pilot.click("DeviceTable", offset=(10, 9))
         assert "CPU power" in screen_text(app) and "GEMM on CPU" in screen_text(app)
 
 
-async def test_gpus_that_do_not_fit_scroll_and_their_trouble_still_shows():
+async def test_sixteen_gpus_fit_and_on_a_shorter_terminal_their_trouble_still_shows():
     app = still_dashboard(16)
     async with app.run_test(size=(80, 24)) as pilot:
-        await drawn(app, pilot)
-        assert re.search(r"9 more.*GPU 13: thermal", screen_text(app))
+        text = await drawn(app, pilot)
+        assert len(re.findall(r"[▁-▆]{12} +[\d.]+/79.6 GiB", text)) == 16 and "GPU 0 power" in text
+        await pilot.resize_terminal(80, 18)
+        assert re.search(r"7 more.*GPU 13: thermal", await drawn(app, pilot))
         await pilot.press("end", "up")
         assert "▌ 15 " in screen_text(app)
 
@@ -94,29 +92,63 @@ async def test_pause_holds_the_view_and_the_cursor_reads_the_past():
         await pilot.press("less_than_sign")
         assert f"│{snapshot_at(1139).gpus[0].power_watts:.0f} W" in screen_text(app)
         await pilot.press("escape")
-        assert "1 of 1 GPU busy" in screen_text(app) and "cursor at" not in screen_text(app)
+        assert "╭ Utilization" in screen_text(app) and "cursor at" not in screen_text(app)
 
 
-async def test_the_overview_marks_the_gpus_that_lag():
+async def test_the_overview_compares_a_gpu_only_with_the_others_of_its_job():
     app = still_dashboard()
     async with app.run_test(size=(160, 48)) as pilot:
         await pilot.press("v", "v", "v")
-        marked = re.findall(r"GPU (\d)[a-z ]* -\d+%", await drawn(app, pilot))
-    assert marked == ["0", "1", "6", "7"]
+        assert re.findall(r"GPU (\d) [-+]\d+%", await drawn(app, pilot)) == ["5"]
 
 
-def test_the_window_widens_as_it_fills_and_narrows_for_a_burst():
-    board = Board(1.0, simulated=False)
-    widths = []
-    for second in range(1000, 1400):
-        board.add(snapshot_at(second, gpus=1))
-        widths.append(board.window)
-    assert (widths[30], widths[90], widths[399]) == (120, 120, 300)
-    add_burst(board)
-    board.bursts[-1].spans["gpu0"].end = 1390
-    assert board.window == 60
-    board.step_window(1)
-    assert board.window == 120
+@pytest.mark.parametrize(("size", "rows_of_graphs"), [((120, 50), 4), ((80, 24), 1)])
+async def test_a_few_gpus_each_get_a_row_of_graphs_on_a_tall_terminal(size, rows_of_graphs):
+    app = still_dashboard(4)
+    async with app.run_test(size=size) as pilot:
+        assert len(re.findall(r"GPU \d power", await drawn(app, pilot))) == rows_of_graphs
+
+
+async def test_one_gpu_has_no_table_and_no_keys_for_several():
+    app = still_dashboard(1)
+    async with app.run_test(size=(160, 35)) as pilot:
+        await pilot.press("a", "v")
+        text = await drawn(app, pilot)
+    assert re.search("Simulated H100 · memory-bound", text.splitlines()[0])
+    assert re.findall(r"╭ (\w+)", text) == ["Utilization", "Memory", "Power", "Temperature"]
+    assert "STATUS" not in text and "All GPUs" not in text and "Compare" not in text
+    assert not app.board.all_gpus
+
+
+async def test_a_job_is_named_by_its_script_and_counts_its_loader_workers():
+    app = still_dashboard()
+    loader = app.board.gpus[1].processes[0]
+    total = loader.cpu_percent + loader.host_use.workers_cpu_percent
+    async with app.run_test(size=(120, 40)) as pilot:
+        assert re.search(rf" {total:.0f}% .*\d[hm]  resnet.py --workers", await drawn(app, pilot))
+
+
+@pytest.mark.parametrize(
+    ("command", "short"),
+    [
+        ("/opt/env/bin/python3.11 -u /src/train.py --out /a/b", "train.py --out /a/b"),
+        ("python -X faulthandler -m vllm.serve x", "vllm.serve x"),
+        ("/usr/bin/python -c print(1/2)", "python -c print(1/2)"),
+        ("/usr/bin/ollama serve", "ollama serve"),
+        ("python", "python"),
+    ],
+)
+def test_a_command_is_shown_from_its_script_on(command, short):
+    assert short_command(command) == short
+
+
+async def test_why_gives_each_job_a_headline_then_bars_then_advice():
+    app = still_dashboard()
+    async with app.run_test(size=(120, 60)) as pilot:
+        await pilot.press("y")
+        text = await drawn(app, pilot)
+    job = r"resnet.py.*\n GPU 1: waits for data.*\n +utilization +━+─+ +\d+%(.*\n){2,5} → Raise"
+    assert re.search(job, text) and text.count("train.py") == 1
 
 
 async def test_the_demo_is_labelled_on_every_screen():
@@ -142,40 +174,10 @@ async def test_a_gpu_that_is_lost_and_found_shows_as_such(machine, open_sampler)
     app = live_dashboard(open_sampler(interval=0.1))
     async with app.run_test():
         scene.fail("gpu 3", "*", 15)
-        await soon(lambda: re.search(r"3 .* – +– +– +– +– ✖ lost", screen_text(app)))
+        await soon(lambda: re.search(r"3 .* – .* – +– +– +✖ lost", screen_text(app)))
         await soon(lambda: "GPU 3 has fallen off the bus" in screen_text(app))
         scene.heal("gpu 3")
         await soon(lambda: "lost" not in screen_text(app))
-
-
-def dots(text):
-    return sum((ord(glyph) - 0x2800).bit_count() for glyph in text if "⠁" <= glyph <= "⣿")
-
-
-@given(st.integers(1, 12), st.lists(st.floats(0, 1), min_size=3, max_size=3), st.integers(0, 1))
-def test_a_column_reaches_its_highest_value_and_is_solid_only_to_its_lowest(rows, values, side):
-    plot.load()
-    marks = plot.columns(rows)
-    low, mean, high = map(marks.height, sorted(values))
-    drawn = marks.glyphs(marks.area(side, low, mean, high))
-    assert len(drawn.lstrip()) == math.ceil(high / 4) and low <= dots(drawn) <= high
-    assert dots(drawn) < high or high - low <= 4
-
-
-@pytest.mark.parametrize("seconds", [0.4, 3.25, 40])
-def test_a_graph_that_scrolls_ends_as_one_drawn_afresh(seconds):
-    plot.load()
-    board, scrolled = Board(1.0, False), Plotter()
-
-    def columns(plotter):
-        axis = Axis.ending(board.edge, 20 * seconds, 20)
-        source = lambda device, *span: board.history.columns(device, "utilization", *span)  # noqa: E731
-        return plotter.columns(source, [Trace("gpu0", "normal")], axis, 5, 100, board.edge)
-
-    for second in range(150):
-        board.add(snapshot_at(1000 + second * 1.01, gpus=1))
-        kept = columns(scrolled)
-    assert kept == columns(Plotter())
 
 
 def sick_dashboard(seconds):
@@ -201,8 +203,7 @@ async def test_the_first_screen_names_the_stalling_gpu_the_slow_one_and_their_ow
     async with app.run_test(size=size) as pilot:
         text = await drawn(app, pilot)
     assert re.search(r"1 .*demo .*▲ stalls 50%", text) and re.search(r"2 .*demo .*▲ slow", text)
-    assert "▲1│" in text and "◀0│" in text
-    assert size[0] < 200 or "⣭⣭⣭" in text, "its sparkline is half filled"
+    assert re.search(r"1 .*demo .*(▆▆▁▁){2}.*▲ stalls", text), "its strip shows each stall"
 
 
 @pytest.mark.parametrize("window", [300, 1200])
@@ -212,11 +213,11 @@ async def test_side_by_side_a_gpu_that_stalls_half_the_time_reads_half(window):
     async with app.run_test(size=(120, 40)) as pilot:
         await pilot.press("v")
         text = await drawn(app, pilot)
-    assert re.search(r"GPU 1 [^╮]*-50%[^╮]* 50% ╮", text)
+    assert re.search(r"GPU 1 -50%[^╮]* 50% ╮", text)
     top = text.splitlines()[3:19]
     steady, stalling = ("".join(row[half] for row in top) for half in (slice(60), slice(60, 120)))
-    assert 0.35 < dots(stalling) / dots(steady) < 0.6
-    assert to_ascii(steady).count("#") > 10 * to_ascii(stalling).count("#")
+    assert 0.5 < stalling.count("▒") / stalling.count("░") < 1.5
+    assert to_ascii(steady).count("#") > 5 * to_ascii(stalling).count("#")
 
 
 async def test_a_job_has_one_row_that_opens_and_stays_after_a_burst():
@@ -226,7 +227,7 @@ async def test_a_job_has_one_row_that_opens_and_stays_after_a_burst():
         text = await drawn(app, pilot)
         assert re.search(r"2-5 +▸ ×4 +demo", text)
         await pilot.press("p", "down", "down", "enter")
-        assert screen_text(app).count("└ slurm 4711") == 4
+        assert screen_text(app).count("└ train.py slurm 4711") == 4
 
 
 async def test_the_title_holds_still_through_a_pause_and_then_counts_the_gpu_as_held():

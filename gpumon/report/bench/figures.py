@@ -102,15 +102,16 @@ def standings(result: Result) -> list[tuple[str, Level]]:
     return found
 
 
+def failure(result: Result) -> str:
+    """Return in a few words why a result has no figure."""
+    cause = (result.cause or "").replace("_", " ")
+    return cause or "failed" if result.status == "failed" else f"skipped: {cause}"
+
+
 def flag(result: Result) -> tuple[str, Level] | None:
     """Why the device is slow, wrong or without a figure, in a few words."""
     if result.status in ("failed", "skipped"):
-        cause = (result.cause or "").replace("_", " ")
-        return (
-            (cause or "failed", "fail")
-            if result.status == "failed"
-            else (f"skipped: {cause}", "warn")
-        )
+        return failure(result), "fail" if result.status == "failed" else "warn"
     return next((each for each in standings(result) if each[1] != "pass"), None)
 
 

@@ -52,12 +52,15 @@ def _limit(found: Diagnosis) -> Remark:
 
 
 def _slow_bursts(board: Board, gpu: Gpu) -> list[Remark]:
-    """Return a remark for each benchmark whose latest burst on this GPU was too slow."""
+    """Return a remark for each benchmark whose latest burst on this GPU was slow or wrong."""
     latest = {b.benchmark: b for b in board.bursts if not b.running and b.covers(gpu.device)}
     slow: list[Remark] = []
     for burst in latest.values():
-        levels = {result.level for result in burst.results if result.device == gpu.device}
-        if levels & {"warn", "fail"} and not isinstance(burst, CheckRecord):
+        own = [result for result in burst.results if result.device == gpu.device]
+        levels = {result.level for result in own}
+        if any(result.cause == "wrong_output" for result in own):
+            slow.append((f"wrong output in {burst.title}", "fault"))
+        elif levels & {"warn", "fail"} and not isinstance(burst, CheckRecord):
             slow.append((f"slow in {burst.title}", "fault" if "fail" in levels else "warning"))
     return slow
 

@@ -52,8 +52,13 @@ def _bar(entry: _Entry, top: float, factor: float, width: int, number_width: int
     ]
 
 
-def gpu_bars(results: Sequence[Result], selected: Device, width: int, height: int) -> list[Line]:
-    """In rows where they fit, else in columns, else upright on one line."""
+def gpu_bars(
+    results: Sequence[Result], selected: Device, named: Device | None, width: int, height: int
+) -> list[Line]:
+    """Draw the bars in rows where they fit, else in columns, else upright on one line.
+
+    `named` is the GPU that the verdict names, which needs no note under the bars.
+    """
     by_device: dict[str, list[Result]] = {}
     for result in sorted(results, key=lambda each: each.device.order):
         by_device.setdefault(result.device, []).append(result)
@@ -69,7 +74,7 @@ def gpu_bars(results: Sequence[Result], selected: Device, width: int, height: in
         ]
     flagged: dict[tuple[str, Level], list[str]] = {}
     for each in entries:
-        if each.flag:
+        if each.flag and not (named and named.number == each.number):
             flagged.setdefault(each.flag, []).append(each.number)
     notes: list[Line] = [
         [(figures.marked(f"GPU {','.join(numbers)} {text}", level), LEVEL_INKS[level])]

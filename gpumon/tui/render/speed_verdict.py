@@ -6,6 +6,7 @@ from gpumon import units
 from gpumon.bench.results import Result
 from gpumon.health.assessment import SpeedAssessment, assess_speed
 from gpumon.health.findings import SEVERITY
+from gpumon.report.bench import figures
 from gpumon.telemetry.readings import Gpu
 from gpumon.tui.render.lines import Line, meter
 from gpumon.tui.render.prose import wrapped
@@ -24,10 +25,14 @@ def worst_assessment(
 ) -> tuple[Result, SpeedAssessment] | None:
     """Return the result that most needs a look. A normal speed comes before an unknown one."""
     assessed = [(r, verdict) for r in results if (verdict := assess_speed(r, gpus, results))]
+    if len({result.device for result in results}) > 1:
+        failed = (r for r in results if r.status == "failed" and not r.gpu_fault)
+        assessed += [(r, SpeedAssessment("fail", figures.failure(r))) for r in failed]
 
     def urgency(entry: tuple[Result, SpeedAssessment]) -> tuple[int, float]:
         result, verdict = entry
         shortfall = 1 - (result.mean or 0) / verdict.normal_speed if verdict.normal_speed else 0
+        shortfall = 1 if result.status == "failed" else shortfall
         is_unknown = verdict.level == "not_checked"
         return -1 if is_unknown else SEVERITY[verdict.level], shortfall
 

@@ -72,7 +72,9 @@ class Canvas(Widget):
     def render_lines(self, crop: Region) -> list[Strip]:
         # A widget that is mounted late may be drawn without ever being told its size.
         self.on_resize()
-        # A canvas has no border or padding, so Textual's pass over the styles would add nothing.
+        if self.styles.gutter.totals != (0, 0):
+            return super().render_lines(crop)
+        # With no border or padding to add, Textual's pass over the styles would change nothing.
         return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
 
 

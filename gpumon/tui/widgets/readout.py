@@ -127,20 +127,24 @@ class Readout(Canvas):
             result, assessment = worst
             names = [result.device.label] * others + [result.variant or ""] * (len(own) > 1)
             subject = " ".join(names) if assessment.level in LEVEL_INKS else ""
-            rows = max(1, min(4, height - 1 - (others and height > 2)))
+            rows = max(1, min(4, (height - 1) // (2 if others else 1)))
             rows = 1 if assessment.level == "not_checked" and len(own) >= height - 1 else rows
             verdict = verdict_lines(result, assessment, subject, width, rows)
         if stopped and stopped.status != "cancelled" and len(verdict) < height - 1:
             verdict += _reason(stopped, width, min(2, height - 1 - len(verdict)))
         room = height - len(verdict)
         if others:
-            drawn = gpu_bars(results, device, width, room - 1) if room > 1 else []
+            bar_rows = room - max(1, min(len(own), room // 2))
+            named = worst[0].device if worst and worst[1].level in LEVEL_INKS else None
+            drawn = (
+                gpu_bars(results, device, named, width, bar_rows)[:bar_rows] if bar_rows > 0 else []
+            )
             label: Line = [(f"{device.label} ", "quiet")]
             lines = self._figures(own, width - length(label), max(1, room - len(drawn)), age)
             return [*([*label, *line] for line in lines), *verdict, *drawn]
         lines = [*self._figures(own, width, room, age), *verdict]
         if len(own) > 1:
-            return [*lines, as_many_as_fit(_caveats(own), width)]
+            return [*lines, as_many_as_fit(_caveats(own), width)] if len(own) > room else lines
         return lines + self._details(own[0], width, height - len(lines))
 
     def _figures(self, results: list[Result], width: int, rows: int, age: str = "") -> list[Line]:
@@ -166,8 +170,9 @@ class Readout(Canvas):
         ]
         used = max(map(length, lines), default=0) + 2
         for line, result in zip(lines, results, strict=True):
-            drawn = gauge(result, assess_speed(result), min(_WIDEST_GAUGE, width - used))
-            line += [(" " * (used - length(line)), "normal"), *merged(drawn)]
+            drawn = merged(gauge(result, assess_speed(result), min(_WIDEST_GAUGE, width - used)))
+            line.append((" " * (used - length(line)), "normal"))
+            line += as_many_as_fit(_caveats([result]), width - used) or drawn
         return lines + when[: rows - len(lines)]
 
     def _details(self, result: Result, width: int, rows: int) -> list[Line]:

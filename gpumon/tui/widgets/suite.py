@@ -57,7 +57,7 @@ class EntryList(Rows):
         statuses = {result.status for result in latest_results(self.board, name)}
         if "failed" in statuses:
             return "✖", "fault bold"
-        return ("✓", "good") if "ok" in statuses else ("–" if statuses else "", "quiet")
+        return ("✓", "normal") if "ok" in statuses else ("–" if statuses else "", "quiet")
 
     def paint(self, width: int, height: int) -> list[Line]:
         lines = []
