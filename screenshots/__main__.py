@@ -1,5 +1,6 @@
 """Makes the pictures in this folder again, from the real app in a real pty."""
 
+import copy
 import os
 import re
 import subprocess
@@ -7,10 +8,11 @@ import sys
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.cost import busy_node
 from benchmarks.rig import GPUMON, stand_in
-from screenshots.picture import save
+from screenshots.picture import picture, save
 from tests import standin
 from tests.fleet.cluster import Cluster, make_keys
 from tests.health.nodes import Node
@@ -21,7 +23,7 @@ STAND_IN = "gpumon on the tests' stand-in driver: simulated readings"
 
 
 @contextmanager
-def opened(words, size, environment=None, ready="Run"):
+def opened(words, size, environment=None, ready="Not measured"):
     with Terminal([*GPUMON, *words], size, environment) as terminal:
         terminal.wait_for(ready)
 
@@ -33,9 +35,49 @@ def opened(words, size, environment=None, ready="Run"):
         yield terminal, shoot
 
 
-def burst(terminal, key, verified):
+def burst(terminal, key, verdicts):
     terminal.press(key)
-    terminal.wait_for(lambda text: text.count("✓") >= verified and "Esc cancels" not in text)
+    terminal.wait_for(lambda text: text.count("No reference") >= verdicts)
+
+
+def animation():
+    """Film two bursts. The stand-in's readings are set to follow them, as a card's would."""
+    idle = {"utilization": 0, "power_watts": 72, "memory_used_mib": 500, "sm_activity": 0}
+    loads = {
+        "g": {"utilization": 100, "power_watts": "wave 680 700 3", "memory_used_mib": 4200},
+        "b": {"utilization": 100, "power_watts": "wave 430 450 3", "memory_used_mib": 13_000},
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        node = Node(Path(folder, "node"), standin.build(Path(folder)), "h100", gpus=1)
+        node.scene.set("gpu", sm_clock_mhz=1755, **idle)
+        words, _ = node.command()
+        frames, celsius = [], 38.0
+
+        def film(key=None):
+            nonlocal celsius
+            is_loaded = key and re.search("iteration |warming", terminal.text)
+            celsius += 0.12 * ((74 if is_loaded else 38) - celsius)
+            readings = {**loads[key], "sm_activity": 96} if is_loaded else idle
+            tensor = 88 if is_loaded and key == "g" else 0
+            node.scene.set("gpu", temperature=round(celsius), tensor_activity=tensor, **readings)
+            terminal.read(0.4)
+            frames.append(copy.deepcopy(terminal.screen.buffer))
+
+        with opened(words[-2:], (110, 32), node.environment) as (terminal, _):
+            terminal.read(45)
+            for verdicts, key in enumerate(loads, 1):
+                for _ in range(5):
+                    film()
+                terminal.press(key)
+                while terminal.text.count("✓") < verdicts:
+                    film(key)
+            for _ in range(10):
+                film()
+        caption = "gpumon on the tests' stand-in driver, with modelled speeds: simulated"
+        screens = (SimpleNamespace(columns=110, lines=32, buffer=frame) for frame in frames)
+        first, *rest = (picture(screen, caption) for screen in screens)
+        path = Path(__file__).with_name("burst.gif")
+        first.save(path, save_all=True, append_images=rest, duration=400, loop=0, optimize=True)
 
 
 def demo():
@@ -44,11 +86,8 @@ def demo():
         terminal.press("y")
         shoot("why", DEMO)
     with opened(["--demo"], (150, 44)) as (terminal, shoot):
-        burst(terminal, "g", 1)
-        burst(terminal, "b", 5)
-        terminal.press("\x1b[H")
         terminal.wait_for("waits for GPU 5", timeout=60)
-        shoot("dashboard", f"{DEMO}; the burst figures are a real 2-core CPU's")
+        shoot("dashboard", DEMO)
         terminal.press("v", "v", "v")
         shoot("overview", DEMO)
     with opened(["--demo", "--theme", "light", "--gpus", "0,5"], (120, 36)) as (_, shoot):
@@ -60,7 +99,7 @@ def real_cpu():
         terminal.read(12)
         burst(terminal, "g", 1)
         terminal.read(6)
-        burst(terminal, "b", 5)
+        burst(terminal, "b", 2)
         terminal.read(4)
         shoot("bursts", "gpumon --device cpu: real readings and real bursts")
 
@@ -89,7 +128,7 @@ def sick():
             busy_node("h100x8-sick") as environment,
             opened([], size, environment) as (terminal, shoot),
         ):
-            terminal.read(75)
+            terminal.read(45)
             shoot(f"sick-{size[0]}", STAND_IN)
 
 
@@ -154,7 +193,18 @@ def fleet():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as state:
-        os.environ["XDG_STATE_HOME"] = state
-        for scene in (demo, sick, topology, real_cpu, suite, driver, check, replay, fleet):
+        os.environ["XDG_STATE_HOME"] = os.environ["XDG_CONFIG_HOME"] = state
+        for scene in (
+            animation,
+            demo,
+            sick,
+            topology,
+            real_cpu,
+            suite,
+            driver,
+            check,
+            replay,
+            fleet,
+        ):
             if scene.__name__ in sys.argv or len(sys.argv) == 1:
                 scene()

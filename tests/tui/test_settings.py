@@ -76,7 +76,7 @@ def test_the_theme_and_the_graphs_are_remembered(path):
         terminal.press("t", "s")
         terminal.wait_for("Space chooses")
         terminal.press("space", "end", "space")
-        terminal.wait_for("╭ InfiniBand in")
+        terminal.wait_for("╭ Infini")
         terminal.press("q")
         assert terminal.exit_code() == 0
     assert SettingsFile(path).values == Settings("light", 1, ("memory", "power", "infiniband_rx"))

@@ -2,48 +2,82 @@
 
 from typing import ClassVar
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
-from textual.widgets import SelectionList
 
 from gpumon.tui.base import MonitorApp
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_graphs import USUAL_GRAPHS
+from gpumon.tui.render.lines import Line, fit_line, on_ground
 from gpumon.tui.state.board import Board
+from gpumon.tui.widgets.canvas import Rows
+
+_NAMES = list(metrics.ALL)
+
+
+class _SeriesList(Rows):
+    place = 0
+    _first = 0
+
+    def paint(self, width: int, height: int) -> list[Line]:
+        chosen = self.board.graphs or USUAL_GRAPHS
+        self._first = max(0, self.place + 1 - height)
+        lines = []
+        for place, name in list(enumerate(_NAMES))[self._first :]:
+            line = [
+                ("▌" if place == self.place else " ", "accent"),
+                ("[x] ", "accent bold") if name in chosen else ("[ ] ", "quiet"),
+                (metrics.ALL[name].titles[0], "normal"),
+            ]
+            is_selected = place == self.place
+            lines.append(on_ground(fit_line(line, width), "on-selected") if is_selected else line)
+        return lines
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and self._first + offset.y < len(_NAMES):
+            self.place = self._first + offset.y
+            self.act("choose")
 
 
 class SeriesScreen(ModalScreen[None]):
     app: MonitorApp
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,s", "dismiss"),
+        Binding("up", "move(-1)"),
+        Binding("down", "move(1)"),
+        Binding("home", "move(-1000)"),
+        Binding("end", "move(1000)"),
+        Binding("space,enter", "choose"),
+        Binding("escape,s", "app.pop_screen"),
         Binding("q", "app.quit"),
     ]
-    DEFAULT_CSS = """
-    SeriesScreen {
-        align: center middle;
-        background: transparent;
-        SelectionList, SelectionList:focus {
-            width: 40; height: auto; border: round $accent; scrollbar-size-vertical: 1;
-        }
-    }
+    DEFAULT_CSS = f"""
+    SeriesScreen {{ align: right top; background: transparent; }}
+    _SeriesList {{
+        width: 32; height: {len(_NAMES) + 2}; max-height: 100%; margin-top: 1;
+        border: round $accent; background: $background;
+    }}
     """
 
     def __init__(self, board: Board) -> None:
         super().__init__()
-        self._board = board
+        self._board, self._list = board, _SeriesList(board)
+        self._list.border_title, self._list.border_subtitle = "Graphs", "Space chooses, Esc closes"
 
     def compose(self) -> ComposeResult:
-        shown = self._board.graphs or USUAL_GRAPHS
-        # Those that are shown come first, so that saving keeps the order that the file gave.
-        names = dict.fromkeys([*shown, *metrics.ALL])
-        choices = SelectionList(*((metrics.ALL[n].titles[0], n, n in shown) for n in names))
-        choices.border_title, choices.border_subtitle = "Graphs", "Space chooses, Esc closes"
-        yield choices
+        yield self._list
 
-    def on_selection_list_selection_toggled(
-        self, event: SelectionList.SelectionToggled[str]
-    ) -> None:
-        self._board.graphs = tuple(event.selection_list.selected)
+    def action_move(self, steps: int) -> None:
+        self._list.place = max(0, min(len(_NAMES) - 1, self._list.place + steps))
+        self._list.redraw()
+
+    def action_choose(self) -> None:
+        """Add or remove a graph. With none left, the usual ones come back."""
+        chosen, name = self._board.graphs or USUAL_GRAPHS, _NAMES[self._list.place]
+        others = tuple(other for other in chosen if other != name)
+        self._board.graphs = others if name in chosen else (*others, name)
         self.app.settings.save("graphs", list(self._board.graphs))
+        self._list.redraw()
         self.app.redraw()

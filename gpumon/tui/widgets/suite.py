@@ -54,9 +54,12 @@ class EntryList(Rows):
             return f"{burst.fraction:.0%}", "accent bold"
         if name in self.waiting:
             return "…", "quiet"
-        statuses = {result.status for result in latest_results(self.board, name)}
-        if "failed" in statuses:
+        results = latest_results(self.board, name)
+        statuses, levels = {r.status for r in results}, {r.level for r in results}
+        if "failed" in statuses or "fail" in levels:
             return "✖", "fault bold"
+        if "warn" in levels:
+            return "▲", "warning bold"
         return ("✓", "normal") if "ok" in statuses else ("–" if statuses else "", "quiet")
 
     def paint(self, width: int, height: int) -> list[Line]:
