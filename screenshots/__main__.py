@@ -17,6 +17,7 @@ from tests import standin
 from tests.fleet.cluster import Cluster, make_keys
 from tests.health.nodes import Node
 from tests.terminal import Terminal
+from tests.waiting import workers_of
 
 DEMO = "gpumon --demo: simulated GPUs"
 STAND_IN = "gpumon on the tests' stand-in driver: simulated readings"
@@ -55,7 +56,11 @@ def animation():
 
         def film(key=None):
             nonlocal celsius
-            is_loaded = key and re.search("iteration |warming", terminal.text)
+            is_loaded = key and "Esc cancels" in terminal.text and "looking" not in terminal.text
+            for worker in workers_of(terminal.process.pid) if is_loaded else ():
+                node.scene.add_process(0, worker.pid, loads[key]["memory_used_mib"] - 500)
+            for gpu, pid in () if is_loaded else node.scene.processes():
+                node.scene.remove_process(gpu, pid)
             celsius += 0.12 * ((74 if is_loaded else 38) - celsius)
             readings = {**loads[key], "sm_activity": 96} if is_loaded else idle
             tensor = 88 if is_loaded and key == "g" else 0

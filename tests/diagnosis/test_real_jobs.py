@@ -20,14 +20,13 @@ def test_nine_in_ten_are_right_and_none_is_confidently_wrong():
         assert found.limit != "held" or case.truth in ("held", *found.also)
         given[case.truth][cases.could_tell(case)][found.limit] += 1
     right = sum(counts[True][truth] for truth, counts in given.items())
-    told, untold = (sum(each[could].total() for each in given.values()) for could in (True, False))
+    told = sum(counts[True].total() for counts in given.values())
     assert right >= 0.9 * told
 
     def cell(counts):
         return ", ".join(f"{count} `{limit}`" for limit, count in counts.most_common()) or "–"
 
     rows = [[f"`{each}`", *map(cell, given[each].values())] for each in MEANINGS if each in given]
-    rows.append(["all", f"{right} of {told} right", f"{untold}, none with a wrong cause"])
     header = ["true limit", "given, where the counters could tell", "given, where they could not"]
     agrees_with_docs("why.md", "cases", header, rows)
 
