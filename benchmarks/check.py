@@ -12,7 +12,7 @@ from unittest import mock
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.health.check import run_check
 from gpumon.health.report import Plan
-from gpumon.health.watch import HealthWatch
+from gpumon.observer.observer import Observer
 from gpumon.telemetry.machine import open_source
 from gpumon.telemetry.sampler import Sampler
 from tests import standin
@@ -33,7 +33,7 @@ def passive(node):
 
 
 def watching(snapshot):
-    watch = HealthWatch()
+    watch = Observer()
     samples = [replace(snapshot, instant=second) for second in range(SAMPLES)]
     began = time.process_time()
     for sample in samples:

@@ -23,6 +23,8 @@ class Model:
     operations_a_cycle: int | None
     # Its NVLinks are wired in. A PCIe card's need a bridge, which it may well lack.
     sxm: bool
+    # The maker's power rating, for a log or a card that gives no limit.
+    power_watts: float | None
 
 
 @cache
@@ -32,7 +34,8 @@ def _by_driver_name() -> dict[str, Model]:
     for row in table["models"]:
         peak, seen = ({key: cited[0] for key, cited in row[k].items()} for k in ("peak", "seen"))
         operations = row.get("sms", 0) * row.get("half_ops_per_sm_cycle", 0) or None
-        model = Model(row["model"], peak, seen, operations, row.get("sxm", False))
+        watts = table["power_watts"].get(row["model"])
+        model = Model(row["model"], peak, seen, operations, row.get("sxm", False), watts)
         models.update(dict.fromkeys(row["names"], model))
     return models
 

@@ -95,7 +95,7 @@ def _show(
 
             for snapshot in demo.past(_DEMO_PAST_SECONDS):
                 board.history.add(snapshot)
-                board.why.add(snapshot)
+                board.observer.add(snapshot)
         if arguments.device:
             board.select(CPU)
         if recorder:

@@ -14,8 +14,8 @@ from gpumon.fleet.gather import Answer, Gathering
 from gpumon.fleet.ssh import Access
 from gpumon.fleet.status_table import StatusTable
 from gpumon.health.findings import EXIT_CODES
-from gpumon.health.watch import HealthWatch
 from gpumon.nodeset import fold, natural
+from gpumon.observer.observer import Observer
 from gpumon.strings import counted, printable
 
 # A driver may take a minute to start. bench and check keep their own time.
@@ -29,10 +29,10 @@ def _overview(answer: Answer) -> overview.Overview:
     if answer.trouble:
         return overview.of_trouble(answer.node, answer.trouble)
     assert answer.report.snapshot
-    health = HealthWatch()
-    health.add(answer.report.snapshot)
+    observer = Observer()
+    observer.add(answer.report.snapshot)
     return overview.of_snapshot(
-        answer.node, answer.report.snapshot, health.findings, answer.version
+        answer.node, answer.report.snapshot, observer.findings, answer.version
     )
 
 

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING
 
 from gpumon.cli import flags, output
 from gpumon.diagnosis.limits import Diagnosis
-from gpumon.diagnosis.watch import DiagnosisWatch
 from gpumon.errors import GpumonError
 from gpumon.health.findings import Finding
-from gpumon.health.watch import HealthWatch
+from gpumon.observer.observer import Observer
+from gpumon.observer.sources import calibrate_in_background
 from gpumon.telemetry.readings import Snapshot
 
 if TYPE_CHECKING:
@@ -58,15 +58,12 @@ class _Latest:
     """A scrape reads the last sample, so it never waits on the driver."""
 
     def __init__(self) -> None:
-        self._health = HealthWatch()
+        self.observer = Observer()
         self._state: tuple[Snapshot, tuple[Finding, ...], list[Diagnosis]] | None = None
-        self._why = DiagnosisWatch()
 
     def add(self, snapshot: Snapshot) -> None:
-        self._health.add(snapshot)
-        self._why.add(snapshot)
-        self._why.calibrate(snapshot.gpus)
-        self._state = snapshot, self._health.findings, [*self._why.diagnoses().values()]
+        self.observer.add(snapshot)
+        self._state = snapshot, self.observer.findings, [*self.observer.diagnoses.values()]
 
     def collect(self) -> Iterable["Metric"]:
         from gpumon.report.prometheus import metrics
@@ -93,6 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: stop.set())
     with closing(flags.open_sampler(arguments)) as sampler:
         sampler.listen(latest.add)
+        calibrate_in_background(latest.observer, sampler)
         # Started without waiting, as a driver that hangs is one of the things to report.
         sampler.start()
         while sampler.latest is None and not stop.wait(0.02):

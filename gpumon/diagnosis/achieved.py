@@ -5,6 +5,7 @@ from statistics import median
 from typing import Any, Literal, NamedTuple
 
 from gpumon.bench.models import find_model
+from gpumon.bench.results import Result
 from gpumon.diagnosis.window import Window, mean
 from gpumon.health.baseline_store import BaselineStore, read_entries
 from gpumon.telemetry.readings import Gpu
@@ -13,6 +14,8 @@ from gpumon.telemetry.readings import Gpu
 _GEMM_TENSOR_SHARE = 0.93
 _RECENT_BURSTS = 5
 _FULL_SIZE = 4096
+_RESULT_FIELDS = ("benchmark", "variant", "mean", "sm_clock_mhz")
+_BUSY_FP32_PERCENT = 20
 # A burst that departs from the hardware's own figure by more was not bound by the tensor cores.
 _PLAUSIBLE = (0.7, 1.1)
 
@@ -53,6 +56,19 @@ def stored_calibrations(gpus: Iterable[Gpu]) -> dict[str | None, Calibration]:
     return found
 
 
+def calibration_from(result: Result) -> Calibration | None:
+    """Return the calibration that a burst gives, if it was a full-sized GEMM at a normal speed."""
+    entry = {
+        **result.details,
+        **{name: getattr(result, name) for name in _RESULT_FIELDS},
+        "parameters": dict(result.parameters),
+        "sound": result.level == "pass" and not result.shared,
+    }
+    if not result.mean or not _is_full_gemm(entry):
+        return None
+    return Calibration(result.mean, _operations(entry))
+
+
 class Estimate(NamedTuple):
     tflops: float | None = None
     precision: Literal["half", "fp64", "int8"] | None = None
@@ -72,6 +88,9 @@ def estimate(seen: Window, calibration: Calibration | None) -> Estimate:
         if each.tensor_active_percent is not None and each.sm_clock_mhz
     )
     if cycles is None or not operations or seen.gpu.mig_enabled:
+        return Estimate()
+    # Work in fp32 goes mostly past the tensor cores, so their activity would understate it.
+    if seen.amount("fp32_active_percent") >= max(_BUSY_FP32_PERCENT, 2 * (seen.tensor or 0)):
         return Estimate()
     precision: Literal["fp64", "int8"]
     for precision in ("fp64", "int8"):

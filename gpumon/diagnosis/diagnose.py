@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from gpumon import units
-from gpumon.diagnosis import gpu_side, host_side, ranks
+from gpumon.diagnosis import gpu_side, host_side, placement, ranks
 from gpumon.diagnosis.achieved import Calibration, estimate
-from gpumon.diagnosis.limits import Diagnosis, Verdict
+from gpumon.diagnosis.limits import Diagnosis, Lag, Verdict
 from gpumon.diagnosis.window import Window
 from gpumon.telemetry import problems
-from gpumon.telemetry.growth import Growth, GrowthWatch, forecast, steady_growth
+from gpumon.telemetry.growth import Growth, GrowthWatch
 from gpumon.telemetry.jobs import by_job
 from gpumon.telemetry.readings import Snapshot
 
@@ -21,7 +21,8 @@ _FED_PERCENT = 75
 _NO_WORK_PERCENT = 1
 # One slow kernel must not pass for a hang.
 _SHORTEST_HANG_SECONDS = 4
-_GROWTH_STEPS = 6
+# Gaps that take less of the time than this are not worth a word.
+_NOTABLE_GAPS_PERCENT = 8
 _SOON_SECONDS = 24 * 3600
 
 
@@ -46,7 +47,12 @@ def _loaded(seen: Window, traffic: gpu_side.Traffic | None) -> Verdict:
     verdict = gpu_side.communicates(seen, traffic) or gpu_side.unit(seen)
     if slowed := gpu_side.throttled(seen):
         return slowed._replace(also=(verdict.limit,))
-    return verdict
+    if seen.load is None or (lost := 100 - seen.load) < _NOTABLE_GAPS_PERCENT:
+        return verdict
+    if starved := host_side.short_gaps(seen, lost):
+        return starved._replace(also=(verdict.limit,))
+    message = f"{verdict.message} For {lost:.0f}% of the time it waits for the host."
+    return verdict._replace(message=message, also=(*verdict.also, "host"))
 
 
 def _by_itself(seen: Window, in_job: bool) -> Verdict:
@@ -73,7 +79,8 @@ def _by_itself(seen: Window, in_job: bool) -> Verdict:
     ):
         verdict = host_side.no_work(seen)
     else:
-        verdict = host_side.pauses(seen, 100 - load) or host_side.gaps(seen, 100 - load)
+        verdict = host_side.pauses(seen, 100 - load) or placement.cpu_offload(seen)
+        verdict = verdict or host_side.gaps(seen, 100 - load)
     if (in_job or traffic) and verdict.limit in ("input", "launch", "host"):
         verdict = verdict._replace(also=(*verdict.also, "communication"))
     if verdict.limit != "held" and gpu_side.throttled(seen):
@@ -81,19 +88,12 @@ def _by_itself(seen: Window, in_job: bool) -> Verdict:
     return verdict
 
 
-def _growth_within(seen: Window) -> Growth | None:
-    """A job that is only loading its weights grows too, so it must be at work."""
-    used = [each.memory_used_bytes for each in seen.samples if each.memory_used_bytes is not None]
-    size = len(used) // _GROWTH_STEPS
-    if not size or (seen.sm or seen.load or 0) < 20 or seen.seconds < 0.9 * WINDOW_SECONDS:
-        return None
-    lows: list[float] = [min(used[i : i + size]) for i in range(len(used) % size, len(used), size)]
-    step_seconds = size * seen.seconds / (len(seen.samples) - 1)
-    return forecast(60 * (steady_growth(lows) or 0) / step_seconds, seen.gpu)
-
-
 def _diagnosis(
-    seen: Window, verdict: Verdict, calibration: Calibration | None, growth: Growth | None
+    seen: Window,
+    verdict: Verdict,
+    calibration: Calibration | None,
+    growth: Growth | None,
+    lag: Lag | None,
 ) -> Diagnosis:
     gpu, message = seen.gpu, f"{seen.gpu.label} {verdict.message}"
     if growth and growth.seconds_until_full < _SOON_SECONDS:
@@ -116,6 +116,7 @@ def _diagnosis(
         verdict.waits_for,
         round(growth.seconds_until_full) if growth else None,
         {verdict.limit: round(verdict.lost_percent, 1)} if verdict.lost_percent else {},
+        lag=lag,
     )
 
 
@@ -129,18 +130,19 @@ def diagnose(
         return []
     windows = {gpu.index: Window(snapshots, gpu) for gpu in snapshots[-1].gpus}
     jobs = [[windows[gpu.index] for gpu in job] for job in by_job(snapshots[-1].gpus) if job[1:]]
-    in_job = {seen.gpu.index for job in jobs for seen in job}
+    in_job = {seen.gpu.index: job for job in jobs for seen in job}
     verdicts = {index: _by_itself(seen, index in in_job) for index, seen in windows.items()}
     for job in jobs:
-        verdicts |= ranks.judge(
-            [e for e in job if verdicts[e.gpu.index].limit != "unknown"], verdicts
-        )
+        if known := [window for window in job if verdicts[window.gpu.index].limit != "unknown"]:
+            in_turns = placement.layer_split(known) if known[1:] else {}
+            verdicts |= in_turns or ranks.judge(known, verdicts)
     return [
         _diagnosis(
             seen,
             verdicts[index],
             calibrations.get(seen.gpu.uuid),
-            (growth and growth.of(seen.gpu.device, seen.gpu)) or _growth_within(seen),
+            growth.of(seen.gpu.device, seen.gpu) if growth else None,
+            ranks.lag_of(seen, in_job[index]) if index in in_job else None,
         )
         for index, seen in windows.items()
     ]

@@ -10,6 +10,7 @@ from gpumon.diagnosis.limits import Limit, Verdict
 from gpumon.diagnosis.window import Window
 from gpumon.health.causes import has_lowered_limit, has_unexplained_low_clock, slowdown_advice
 from gpumon.telemetry import throttle
+from gpumon.telemetry.siblings import lag_percent
 
 # With the work between its products, dense training keeps the tensor cores 40 to 80% active.
 _TENSOR_BOUND = 40
@@ -28,6 +29,10 @@ _NO_TRAFFIC, _LINK_IN_USE = 100e6, 500e6
 # Copies from pageable memory get no further than a few GB/s.
 _COPYING, _FULL_LINK_SHARE, _FULL_UNKNOWN_LINK = 2e9, 0.4, 20e9
 _HEAVY_TRAFFIC = 5e9
+_FEW_KERNELS_PERCENT = 20
+# No card slows down for heat below this.
+_COOL_CELSIUS = 60
+_AT_LIMIT_PERCENT, _IMPOSSIBLE_POWER_PERCENT = 95, 120
 _SLOWED_SHARE = 0.9
 _LESS_TRAFFIC = "Move fewer bytes: larger batches, smaller types, or fusion by `torch.compile`."
 _PIPE_ADVICE = {
@@ -48,9 +53,10 @@ def spins(seen: Window) -> bool:
     if seen.sm is not None and seen.dram is not None:
         units_used = [seen.amount(f"{pipe}_active_percent") for pipe in ("tensor", *_PIPE_ADVICE)]
         return max(seen.dram, *units_used) < 0.5 and (power or 0) < _STILL_POWER
-    if power is None or (seen.utilization or 0) < 99.5:
+    if power is None:
         return False
-    if seen.memory_busy is None:
+    # A GPU that shares the host's memory reports no memory traffic even at work.
+    if seen.memory_busy is None or seen.gpu.memory_shared:
         return power <= _SPINNING_POWER
     return seen.memory_busy < 0.5 and power < _STILL_POWER
 
@@ -86,7 +92,9 @@ def copies(seen: Window, in_job: bool) -> Verdict | None:
     one_way = most > 5 * min(inward, outward)
     works = seen.sm if seen.sm is not None else seen.memory_busy
     # Its kernels or copies run most of the time, and little of that is work.
-    copying = most >= _COPYING and (seen.load or 0) >= 60 and works is not None and works < 20
+    # Copies from pageable memory count as no utilization.
+    is_in_copies = (seen.load or 0) >= 60 or (one_way and (seen.load or 0) < _FEW_KERNELS_PERCENT)
+    copying = most >= _COPYING and is_in_copies and works is not None and works < 20
     if (in_job and not one_way) or not (copying or (full and (works or 0) < 60)):
         return None
     if seen.sm is None and (seen.power_percent or 0) >= _WORKING_POWER:
@@ -153,15 +161,39 @@ def throttled(seen: Window) -> Verdict | None:
             advice = f"Its default is {units.watts(gpu.default_power_limit_watts)}: ask for that."
         elif reason.severity == "normal":
             advice = "Its clocks are locked: `sudo nvidia-smi -rgc` and `-rac` free them."
+        celsius = seen.evidence.get("temperature_celsius")
+        is_cool = "thermal" in reason.name and celsius is not None and celsius < _COOL_CELSIUS
         at = f", at {units.megahertz(seen.clock)}" if seen.clock else ""
         at += f" of {highest:.0f}" if share else ""
         said = f"is held back by {cause} {held:.0%} of the time{at}."
+        if is_cool:
+            said += f" Its reported temperature of {units.celsius(celsius)} does not explain that."
+            advice = "A sensor may be wrong, or a part without one hot. Reset it, and look again."
         return Verdict("throttled", said, advice, lost_percent=100 - 100 * (share or 1))
-    if share and 2 * sum(map(has_unexplained_low_clock, seen.samples)) > len(seen.samples):
-        at = f"{units.megahertz(seen.clock)} of {highest:.0f}"
-        said = f"is held at {at}, by neither heat nor its power draw."
-        advice = "Free its clocks with `sudo nvidia-smi -rgc`. If they stay low, reset it."
-        return Verdict("throttled", said, advice, lost_percent=100 - 100 * share)
+    return _low_clock(seen, share) if share else None
+
+
+def _low_clock(seen: Window, share: float) -> Verdict | None:
+    """Return a verdict for a clock that is low although the driver names no unusual reason."""
+    at = f"is held at {units.megahertz(seen.clock)} of {seen.gpu.max_sm_clock_mhz:.0f}"
+    power, lost = seen.power_percent or 0, 100 - 100 * share
+    unlock = "Free its clocks with `sudo nvidia-smi -rgc`. If they stay low, reset it."
+    if power >= _IMPOSSIBLE_POWER_PERCENT and share < 0.5:
+        message = f"{at}, and reports {power:.0f}% of its power limit, which cannot be right."
+        return Verdict("throttled", message, "Its power sensor is faulty. Reset it.", (), lost)
+    if 2 * sum(map(has_unexplained_low_clock, seen.samples)) > len(seen.samples):
+        if power >= _AT_LIMIT_PERCENT:
+            message = f"{at} by its power limit, of which it draws {power:.0f}%."
+            return Verdict("throttled", message, "Only a higher limit would raise it.", (), lost)
+        return Verdict("throttled", f"{at}, by neither heat nor its power draw.", unlock, (), lost)
+    if percent := lag_percent(seen.clock, [seen.siblings_clock]):
+        message = (
+            f"{at}, where the others of its job run at {units.megahertz(seen.siblings_clock)}."
+        )
+        advice = (
+            "Check its cooling, or ask for another card." if power >= _AT_LIMIT_PERCENT else unlock
+        )
+        return Verdict("throttled", message, advice, (), percent)
     return None
 
 

@@ -2,11 +2,12 @@
 
 from gpumon import units
 from gpumon.diagnosis.limits import Limit, Verdict
-from gpumon.diagnosis.window import IDLE_PERCENT, LOADED_PERCENT, Window
+from gpumon.diagnosis.window import LOADED_PERCENT, Window
 from gpumon.strings import counted
+from gpumon.telemetry.occupancy import WORKING_PERCENT
 
 # Logs and metrics stay far below this.
-_SAVING_BYTES_A_SECOND = 20e6
+SAVING_BYTES_A_SECOND = 20e6
 # A starved loader leaves gaps of a batch or a few. A pause is longer, and so is the work around it.
 _PAUSE_SECONDS, _WORK_SECONDS = 2.9, 1.4
 # A thread that launches kernels never sleeps: it spins even while it waits for the GPU.
@@ -23,11 +24,11 @@ _FEWER_LAUNCHES = (
 
 def saving_rate(seen: Window) -> float | None:
     written = seen.amount("written_bytes_per_second")
-    return written if written >= _SAVING_BYTES_A_SECOND else None
+    return written if written >= SAVING_BYTES_A_SECOND else None
 
 
 def pauses(seen: Window, lost: float) -> Verdict | None:
-    pause = seen.longest(lambda load: load < IDLE_PERCENT)
+    pause = seen.longest(lambda load: load < WORKING_PERCENT)
     worked = seen.longest(lambda load: load >= LOADED_PERCENT) >= _WORK_SECONDS
     if (written := saving_rate(seen)) and pause >= _WORK_SECONDS and not _loader_is_full(seen):
         return Verdict(
@@ -153,6 +154,13 @@ def _awake(seen: Window, lost: float) -> Verdict:
         )
     said = f"{gap}, {at}. It may be preparing data or launching small kernels."
     return Verdict("host", said, advice, ("input", "launch"), lost)
+
+
+def short_gaps(seen: Window, lost: float) -> Verdict | None:
+    """Return a verdict if a loader that is nearly fast enough causes a busy GPU's gaps."""
+    if not _loader_is_full(seen):
+        return None
+    return _starved(seen, f"waits for data {lost:.0f}% of the time.", lost)
 
 
 def gaps(seen: Window, lost: float) -> Verdict:

@@ -17,10 +17,15 @@ Limit = Literal[
     "stalls",
     "stuck",
     "throttled",
+    "layer_split",
+    "cpu_offload",
     "held",
     "free",
     "unknown",
 ]
+
+
+NO_WORK: tuple[Limit, ...] = ("free", "held", "unknown")
 
 
 class Meaning(NamedTuple):
@@ -42,6 +47,8 @@ MEANINGS: dict[Limit, Meaning] = {
     "stalls": Meaning("pauses", "pauses that come and go, such as checkpoints"),
     "stuck": Meaning("stuck?", "a kernel that spins, with no sign of progress"),
     "throttled": Meaning("throttled", "heat, a power brake, or a clock or power setting"),
+    "layer_split": Meaning("GPUs take turns", "a model spread over several GPUs that take turns"),
+    "cpu_offload": Meaning("partly on CPU", "a part of the model that runs on the CPU"),
     "held": Meaning("held", "nothing: it is occupied, and has no work"),
     "free": Meaning("free", "nothing: it has no occupant"),
     "unknown": Meaning("unknown", "there is too little evidence to say"),
@@ -59,6 +66,14 @@ class Verdict(NamedTuple):
     # The share of the time that the GPU would get back without this limit.
     lost_percent: float = 0
     waits_for: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Lag:
+    """How far a GPU is behind the others of its job."""
+
+    figure: Literal["utilization", "clock", "tensor_active"]
+    percent: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,3 +108,4 @@ class Diagnosis:
     # In a recording or a job: the share of the time under each limit, and their order.
     time_percent: Mapping[Limit, float] = field(default_factory=dict)
     phases: tuple[Phase, ...] = ()
+    lag: Lag | None = None

@@ -1,5 +1,6 @@
 """Watching this machine for long enough to diagnose it."""
 
+from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.diagnosis.diagnose import FEWEST_SAMPLES, WINDOW_SECONDS
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.timeline import RunDiagnosis
@@ -10,19 +11,24 @@ from gpumon.telemetry.source import Depth
 SHORTEST_SECONDS, LONGEST_SECONDS = 2, 86_400
 # Utilization is a glimpse of a fifth of a second, so one a second can miss a rhythm.
 _INTERVAL_SECONDS = 0.25
+_LONGEST_STEP_SECONDS = 5
 
 
 def watch(sampler: Sampler, seconds: float = WINDOW_SECONDS) -> tuple[list[Diagnosis], Snapshot]:
-    """The sampler has settled, and is not yet started. Also gives the last snapshot."""
+    """Return the diagnoses and the last snapshot. The sampler has settled, and is not started."""
     assert sampler.latest
-    last, run = sampler.latest, RunDiagnosis()
+    last = sampler.latest
     if not last.gpus:
         return [], last
+    run = RunDiagnosis(stored_calibrations(last.gpus))
     # Without GPM, PCIe traffic takes a call that sleeps.
     sampler.interval, sampler.depth = _INTERVAL_SECONDS, Depth.ON_SHOW
-    until = last.instant + seconds
-    for count, last in enumerate(sampler.stream(1000), 1):
+    watched = 0.0
+    for count, snapshot in enumerate(sampler.stream(1000), 1):
+        # Time for which gpumon was suspended does not count as watched.
+        step, last = snapshot.instant - last.instant, snapshot
+        watched += step if step <= _LONGEST_STEP_SECONDS else _INTERVAL_SECONDS
         run.add(last)
-        if last.instant >= until and count >= FEWEST_SAMPLES:
+        if watched >= seconds and count >= FEWEST_SAMPLES:
             break
     return run.finish(), last

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from gpumon.diagnosis import gpu_side, host_side
-from gpumon.diagnosis.limits import Verdict
-from gpumon.diagnosis.window import IDLE_PERCENT, Window
+from gpumon.diagnosis.limits import Lag, Verdict
+from gpumon.diagnosis.window import Window
+from gpumon.telemetry.occupancy import WORKING_PERCENT
+from gpumon.telemetry.siblings import lag_percent
 
 # Ranks have been seen to wait 90 s for a checkpoint.
 _LONGEST_CHECKPOINT_SECONDS = 120
@@ -16,6 +18,7 @@ _ASLEEP_PERCENT = 10
 # Ranks in step do the same work a second. One that does more is not waiting.
 _SAME_WORK = 1.3
 _WAITING_UTILIZATION, _WAITING_POWER = 85, 90
+_LEAST_COMPARED_LOAD, _LEAST_COMPARED_TENSOR = 30, 10
 _CAUSES = {
     "throttled": "is throttled",
     "input": "waits for data",
@@ -93,19 +96,34 @@ def _lag(slow: Window, others: Sequence[Window], verdict: Verdict) -> tuple[str,
         return None
     sm = median(each.sm or 0 for each in others)
     if theirs <= _SAME_WORK * mine and verdict.limit in _CAUSES:
-        if verdict.limit != "throttled" and (slow.load or 0) < 0.8 * load:
+        if verdict.limit != "throttled" and lag_percent(slow.load, [load]):
             return _CAUSES[verdict.limit], load - (slow.load or 0)
-        if verdict.limit == "throttled" and slow.clock and slow.clock < 0.9 * clock:
-            return _CAUSES[verdict.limit], 100 - 100 * slow.clock / clock
+        if verdict.limit == "throttled" and (percent := lag_percent(slow.clock, [clock])):
+            return _CAUSES[verdict.limit], percent
     if slow.sm and slow.sm >= 80 and sm < 0.6 * slow.sm and mine > _SAME_WORK * theirs:
         return "has more work", slow.sm - sm
+    return None
+
+
+def lag_of(own: Window, job: Sequence[Window]) -> Lag | None:
+    """Return the figure in which a GPU lags its job's other GPUs of the same model, if any."""
+    others = [other for other in job if other is not own and other.gpu.name == own.gpu.name]
+    loads = [other.load for other in others if (other.load or 0) >= _LEAST_COMPARED_LOAD]
+    tensors = [other.tensor for other in others if (other.tensor or 0) >= _LEAST_COMPARED_TENSOR]
+    # A GPU that idles has a low clock too, so utilization comes first.
+    if 2 * len(loads) > len(others) and (percent := lag_percent(own.load, loads)):
+        return Lag("utilization", round(percent, 1))
+    if percent := lag_percent(own.clock, [own.siblings_clock]):
+        return Lag("clock", round(percent, 1))
+    if 2 * len(tensors) > len(others) and (percent := lag_percent(own.tensor, tensors)):
+        return Lag("tensor_active", round(percent, 1))
     return None
 
 
 def judge(job: Sequence[Window], own: Mapping[int, Verdict]) -> dict[int, Verdict]:
     """The verdicts that change once the ranks are seen together."""
     spinning = [each for each in job if own[each.gpu.index].limit == "stuck"]
-    idle = [each for each in job if each.load is not None and each.load < IDLE_PERCENT]
+    idle = [each for each in job if each.load is not None and each.load < WORKING_PERCENT]
     if spinning and idle:
         return _behind_an_idle_rank(spinning, idle, own)
     if spinning and len(job) == len(spinning) + 1 and all(map(_is_seen, job)):

@@ -3,10 +3,11 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 
-from gpumon.diagnosis.achieved import Calibration, stored_calibrations
+from gpumon.diagnosis.achieved import Calibration
 from gpumon.diagnosis.diagnose import FEWEST_SAMPLES, WINDOW_SECONDS, diagnose
-from gpumon.diagnosis.limits import Diagnosis, Limit, Phase
+from gpumon.diagnosis.limits import NO_WORK, Diagnosis, Limit, Phase
 from gpumon.telemetry.growth import GrowthWatch
 from gpumon.telemetry.readings import Snapshot
 
@@ -15,11 +16,10 @@ _KEPT_PHASES, _KEPT_EXAMPLES = 2000, 31
 _COSTLY_PERCENT = 15
 # A longer rest between two stretches of work is no checkpoint.
 _LONGEST_PAUSE_SECONDS = 600
-_NO_WORK = ("free", "held", "unknown")
 
 
 class _Run:
-    """One GPU's."""
+    """The phases of a run on one GPU."""
 
     def __init__(self) -> None:
         self._phases: deque[Phase] = deque(maxlen=_KEPT_PHASES)
@@ -30,7 +30,7 @@ class _Run:
         self._until_full: Diagnosis | None = None
 
     def add(self, found: Diagnosis, start: float, end: float) -> None:
-        if found.limit not in _NO_WORK:
+        if found.limit not in NO_WORK:
             self._rename_pause(found)
         self._extend(Phase(found.limit, round(start, 1), round(end, 1)))
         self._count(found, end - start)
@@ -54,7 +54,7 @@ class _Run:
     def _rename_pause(self, found: Diagnosis) -> None:
         """Work has resumed, so what looked like an idle or a hung job was a pause."""
         phases = self._phases
-        if len(phases) < 2 or phases[-2].limit in _NO_WORK or found.limit == "stuck":
+        if len(phases) < 2 or phases[-2].limit in NO_WORK or found.limit == "stuck":
             return
         was, seconds = phases[-1].limit, phases[-1].end_seconds - phases[-1].start_seconds
         if was not in ("held", "stuck") or seconds > _LONGEST_PAUSE_SECONDS:
@@ -82,7 +82,7 @@ class _Run:
         lost = {
             limit: self._lost[limit] / whole for limit in times if self._lost[limit] > 0.05 * whole
         }
-        working = [limit for limit in times if limit not in _NO_WORK]
+        working = [limit for limit in times if limit not in NO_WORK]
         costly = [limit for limit in working if lost.get(limit, 0) >= _COSTLY_PERCENT]
         rest = [each for each in ("held", "unknown", "free") if each in self._examples]
         limit = max(costly, key=lost.__getitem__, default=[*working, *rest, *self._examples][0])
@@ -109,8 +109,10 @@ class _Run:
 class RunDiagnosis:
     """Bounded in memory. Times are the snapshots' instants, less the first."""
 
-    def __init__(self) -> None:
-        self._calibrations: Mapping[str | None, Calibration] | None = None
+    def __init__(
+        self, calibrations: Mapping[str | None, Calibration] = MappingProxyType({})
+    ) -> None:
+        self._calibrations = calibrations
         self._growth = GrowthWatch()
         self._runs: dict[int, _Run] = {}
         self._pending: list[Snapshot] = []
@@ -139,18 +141,14 @@ class RunDiagnosis:
 
     def add_window(self, window: Sequence[Snapshot], start: float, end: float) -> None:
         """It stands for the seconds from `start` to `end`."""
-        if self._calibrations is None and window[-1].gpus:
-            self._calibrations = stored_calibrations(window[-1].gpus)
         for snapshot in window:
             self._growth.add(snapshot)
-        found = {
-            each.index: each for each in diagnose(window, self._calibrations or {}, self._growth)
-        }
+        found = {each.index: each for each in diagnose(window, self._calibrations, self._growth)}
         # A job that ended within the window is judged by what it did until then.
         for last in range(len(window) - 1, FEWEST_SAMPLES - 1, -1):
             ended = [g.index for g in window[last - 1].gpus if g.use == "busy"]
             if ended := [i for i in ended if i in found and found[i].limit == "free"]:
-                earlier = diagnose(window[:last], self._calibrations or {})
+                earlier = diagnose(window[:last], self._calibrations)
                 found |= {each.index: each for each in earlier if each.index in ended}
         for index, each in found.items():
             self._runs.setdefault(index, _Run()).add(each, start, max(end, start + 1e-3))

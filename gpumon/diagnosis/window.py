@@ -5,11 +5,13 @@ from functools import cached_property
 from itertools import groupby
 from statistics import fmean
 
+from gpumon.bench.models import find_model
 from gpumon.telemetry.jobs import main_process
 from gpumon.telemetry.readings import Gpu, HostUse, Process, Snapshot
 from gpumon.telemetry.sensor import sensors_of
+from gpumon.telemetry.siblings import faster_siblings_clock
 
-IDLE_PERCENT, LOADED_PERCENT = 10, 70
+LOADED_PERCENT = 70
 
 _OF_GPU = (
     "utilization_percent",
@@ -51,6 +53,12 @@ def _means(readings: Sequence[object], names: Iterable[str], prefix: str = "") -
     return {name: value for name, value in found.items() if value is not None}
 
 
+def _siblings_clock(samples: Sequence[tuple[Snapshot, Gpu]]) -> float | None:
+    """Return the clock of the GPU's siblings, if its own lagged theirs in most samples."""
+    clocks = [faster_siblings_clock(gpu, snapshot.gpus) for snapshot, gpu in samples]
+    return mean(clocks) if 2 * clocks.count(None) < len(clocks) else None
+
+
 class Window:
     """It begins when the GPU's present occupant came. What is not known is None."""
 
@@ -63,7 +71,10 @@ class Window:
                 kept.clear()
             elif seen and seen.state == "ok" and not seen.repeated and (kept or seen.use != "free"):
                 kept.append((snapshot, seen))
+        # A reading that came too late for its sample is no evidence about the job.
+        kept = [pair for pair in kept if pair[1].utilization_percent is not None] or kept
         self.samples = [seen for _, seen in kept]
+        self.siblings_clock = _siblings_clock(kept)
         self.times = [snapshot.time.timestamp() for snapshot, _ in kept]
         self.seconds = self.times[-1] - self.times[0] if kept else 0.0
         self.process: Process | None = main_process(gpu)
@@ -83,7 +94,8 @@ class Window:
         self.tensor, self.dram = known("tensor_active_percent"), known("dram_active_percent")
         self.memory_busy, self.clock = known("memory_busy_percent"), known("sm_clock_mhz")
         self.cpu = known("process_cpu_percent")
-        power, limit = known("power_watts"), known("power_limit_watts")
+        model = find_model(gpu.name)
+        power, limit = known("power_watts"), known("power_limit_watts", model and model.power_watts)
         self.power_percent = 100 * power / limit if power and limit else None
 
     def amount(self, name: str) -> float:

@@ -10,7 +10,7 @@ from gpumon.documents.codec import DocumentError, load_document, parse_snapshot
 from gpumon.fleet import overview, session, ssh
 from gpumon.fleet.overview import Overview
 from gpumon.fleet.session import Session, Trouble
-from gpumon.health.watch import HealthWatch
+from gpumon.observer.health import HealthWatch
 from gpumon.telemetry import clock
 
 # Beyond the interval. The first shows a node as slow; the second, which leaves a driver its
@@ -118,8 +118,7 @@ class FleetWatch:
         except DocumentError as error:
             run.give_up(run.unreadable(error))
             return
-        link.health.add(snapshot)
-        findings = link.health.findings
+        findings, _ = link.health.add(snapshot)
         self.nodes[run.node] = overview.of_snapshot(run.node, snapshot, findings, run.version)
 
     def _ended(self, run: Session) -> None:

@@ -11,6 +11,7 @@ from gpumon.health.boards import is_desktop
 from gpumon.health.link_speeds import link_during, shortfall
 from gpumon.telemetry import throttle
 from gpumon.telemetry.readings import Gpu
+from gpumon.telemetry.siblings import lag_percent
 
 COOLING = "Check its cooling: fans, airflow and the inlet temperature."
 # A throttle reason that held for less of the burst cannot explain a tenth of its speed.
@@ -142,9 +143,14 @@ def _blame_low_clock(slow: SlowResult) -> SlowCause | None:
     clock, theirs = slow.result.sm_clock_mhz, slow.siblings_clock_mhz
     highest = slow.gpu.max_sm_clock_mhz if slow.gpu else None
     is_set = _throttled_share(slow.result, "application_clocks") >= _SIGNIFICANT_SHARE
-    share = _NORMAL_CLOCK_SHARE if theirs or is_set else _LOW_CLOCK_SHARE_OF_HIGHEST
     usual = theirs or highest
-    if not clock or not (clock < share * usual if usual else is_set):
+    if not clock or not usual:
+        is_low = is_set
+    elif theirs or is_set:
+        is_low = lag_percent(clock, [usual]) is not None
+    else:
+        is_low = clock < _LOW_CLOCK_SHARE_OF_HIGHEST * usual
+    if not clock or not is_low:
         return None
     whose = "its siblings'" if theirs else "a highest of"
     against = f", against {whose} {units.megahertz(usual)}" if usual else ""

@@ -7,6 +7,7 @@ from gpumon.health.causes import has_unexplained_low_clock
 from gpumon.health.rules.sensors import LOW_CLOCK, Observation
 from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.sensor import COUNT, sensors_of
+from gpumon.telemetry.siblings import faster_siblings_clock
 
 LASTING_SECONDS = 1.0
 _MOST_STEPS = 300
@@ -48,7 +49,11 @@ class Tracker:
         else:
             self._instant = instant
             present = [*(gpu.throttle_reasons or ()), *gpu.call_errors]
-            present += [LOW_CLOCK] * has_unexplained_low_clock(gpu)
+            is_lagging = faster_siblings_clock(gpu, node) is not None
+            is_unexplained = set(gpu.throttle_reasons or ()) <= {"power_cap"}
+            present += [LOW_CLOCK] * (
+                has_unexplained_low_clock(gpu) or (is_lagging and is_unexplained)
+            )
             self._reasons_since = {name: self._reasons_since.get(name, instant) for name in present}
         if self._first_instant is None:
             self._first_instant = instant

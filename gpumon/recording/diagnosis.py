@@ -2,6 +2,7 @@
 
 import math
 
+from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.diagnosis.diagnose import WINDOW_SECONDS
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.timeline import RunDiagnosis
@@ -16,7 +17,8 @@ def diagnose_recording(
     recording: Recording, readings: int, last_seconds: float | None = None
 ) -> tuple[list[Diagnosis], float]:
     """Also the percentage of the samples that were read."""
-    summary, player, run = recording.summary, Player(recording), RunDiagnosis()
+    calibrations = stored_calibrations(Player(recording).snapshot().gpus)
+    summary, player, run = recording.summary, Player(recording), RunDiagnosis(calibrations)
     length = min(player.length, last_seconds or math.inf)
     first, samples = player.length - length, summary.samples * length / (player.length or 1)
     affordable = readings / max(1, len(summary.gpus))

@@ -2,6 +2,7 @@
 
 import threading
 
+from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.diagnosis.timeline import RunDiagnosis
 from gpumon.recording import lines
 from gpumon.recording.digest import Digester
@@ -20,7 +21,9 @@ class JobWatch:
         self._recorder = recorder
         self._digester = Digester()
         self._summary = Summary()
-        self._diagnosis = RunDiagnosis()
+        self._diagnosis = RunDiagnosis(
+            stored_calibrations(sampler.latest.gpus if sampler.latest else ())
+        )
         self._sampled = threading.Condition()
         self._finished = False
 

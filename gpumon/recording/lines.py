@@ -123,7 +123,9 @@ def read_line(line: bytes) -> Sample | RecordedResult | None:
 
 def without_commands(snapshot: Snapshot) -> Snapshot:
     def hidden(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
-        return processes and tuple(replace(each, command=None) for each in processes)
+        return processes and tuple(
+            replace(each, command=None, job_command=None) for each in processes
+        )
 
     gpus = tuple(
         replace(

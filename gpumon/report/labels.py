@@ -1,6 +1,5 @@
 """The words that the dashboard and the text reports share."""
 
-import re
 from collections.abc import Callable
 from typing import Literal
 
@@ -15,8 +14,6 @@ Tone = Literal["quiet", "normal", "warning", "fault"]
 SIMULATED = "SIMULATED"
 _DRIVERS_OWN_BYTES = units.GIB
 _BRAND_WORDS = ("NVIDIA ", "GeForce ", "Tesla ")
-
-_INTERPRETER = re.compile(r"(python|pypy)[0-9.]*t?")
 
 
 def short_name(name: str | None) -> str:
@@ -93,15 +90,3 @@ def node_summary(
         who = f"GPU {','.join(indices)}" if len(indices) <= 3 else f"{len(indices)} GPUs"
         parts.append((f"{who}: {text}", tone))
     return parts
-
-
-def short_command(command: str) -> str:
-    """Return a command from its script's or module's name on, without the interpreter."""
-    program, *arguments = command.split(" ")
-    if _INTERPRETER.fullmatch(program.rpartition("/")[2]):
-        rest = arguments
-        while rest[1:] and rest[0].startswith("-") and rest[0] not in ("-c", "-"):
-            rest = rest[2:] if rest[0] in ("-W", "-X") else rest[1:]
-        if rest and not rest[0].startswith("-"):
-            program, *arguments = rest
-    return " ".join([program.rpartition("/")[2] or program, *arguments])

@@ -43,15 +43,16 @@ def forecast(bytes_a_minute: float | None, reading: Gpu | Instance) -> Growth | 
 
 class GrowthWatch:
     def __init__(self) -> None:
-        self._now = -math.inf
+        self._now = self._first = -math.inf
         self._lows: dict[str, deque[float]] = {}
         self._rates: dict[str, float | None] = {}
 
     def add(self, snapshot: Snapshot) -> None:
         now = snapshot.instant
         if not 0 <= now - self._now <= LONGEST_GAP_SECONDS:
-            self._lows, self._rates, self._now = {}, {}, now
-        new_minute, self._now = now // 60 != self._now // 60, now
+            self._lows, self._rates, self._now, self._first = {}, {}, now, now
+        minutes = [(instant - self._first + 0.5) // 60 for instant in (self._now, now)]
+        new_minute, self._now = minutes[0] != minutes[1] or now == self._first, now
         for gpu in snapshot.gpus:
             for device, part in gpu.parts().items():
                 if part.memory_used_bytes is not None:
@@ -60,7 +61,7 @@ class GrowthWatch:
     def _note_memory(self, device: Device, used: int, new_minute: bool) -> None:
         lows = self._lows.setdefault(device, deque(maxlen=_MOST_MINUTES))
         if not (new_minute or lows):
-            return  # a part of a minute would flatten the rate
+            return  # A part of a minute would flatten the rate.
         if new_minute:
             # The longest steady stretch that reaches the present.
             rates = (steady_growth(list(lows)[start:]) for start in range(len(lows)))

@@ -40,6 +40,19 @@ def is_occupied(part: Gpu | Instance) -> bool:
     return bool(compute_processes(part)) or unexplained_bytes(part) > UNEXPLAINED_BYTES
 
 
+def is_idle(gpu: Gpu) -> bool:
+    """Return whether the GPU is known to do next to no work. This is the one definition of idle."""
+    if gpu.utilization_percent is None:
+        return False
+    loads = (
+        gpu.utilization_percent,
+        gpu.sm_active_percent,
+        gpu.encoder_percent,
+        gpu.decoder_percent,
+    )
+    return max(load or 0 for load in loads) < WORKING_PERCENT
+
+
 def use_of(part: Gpu | Instance) -> Use | None:
     """An occupant whose work cannot be read, as under MIG, is taken to be busy."""
     occupied, known = is_occupied(part), part.memory_used_bytes is not None

@@ -8,17 +8,35 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
+from pathlib import Path
+from typing import NamedTuple
 
 from gpumon.telemetry import claims, clock, procfs
 from gpumon.telemetry.host_use import HostUseReader
+from gpumon.telemetry.launchers import identify_job
 from gpumon.telemetry.periodic import Periodic
 from gpumon.telemetry.readings import Gpu, Process
+from gpumon.telemetry.sysfs import read_text
 
 # Processes retitle themselves, as inference servers do once they are up.
 _LOOK_AGAIN_SECONDS = 30.0
 _STUCK_SECONDS = 2.0
 _MOST_THREADS = 10
 _SHORTEST_CPU_SPAN_SECONDS = 0.1
+
+
+class _Identity(NamedTuple):
+    user: str | None
+    command: str | None
+    job: str | None
+    job_id: str
+    launcher_pid: int
+    job_command: str | None
+
+
+def _identify(pid: int) -> _Identity:
+    group = procfs.job_of(read_text(Path(f"/proc/{pid}/cgroup")) or "")
+    return _Identity(procfs.read_user(pid), procfs.read_command(pid), group, *identify_job(pid))
 
 
 @dataclass(slots=True)
@@ -29,7 +47,7 @@ class _Known:
     due_at: float = 0.0
     cpu_percent: float | None = None
     # None until it has been looked up, and for good if the PID is some other process's.
-    identity: procfs.Identity | None = None
+    identity: _Identity | None = None
 
 
 _Request = tuple[int, _Known]
@@ -115,7 +133,13 @@ class Owners:
             pid, known = request
             self._busy_since[place] = clock.now()
             if known.identity or procfs.is_the_drivers_process(pid):
-                known.identity = procfs.identify(pid)
+                identity = _identify(pid)
+                # A rank stays in its job when its launcher dies or it changes its title.
+                if first := known.identity:
+                    identity = identity._replace(
+                        job_id=first.job_id, launcher_pid=first.launcher_pid
+                    )
+                known.identity = identity
             self._busy_since[place], known.due_at = None, clock.now() + _LOOK_AGAIN_SECONDS
 
     def _described(self, gpu: Gpu) -> Gpu:

@@ -13,8 +13,7 @@ TICKS_A_SECOND = os.sysconf("SC_CLK_TCK") if hasattr(os, "sysconf") else 100
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _DRIVER_MAPPINGS = ("/dev/nvidia", "libdxcore", "/dev/kfd", "/dev/dri/")
 _LONGEST_COMMAND = 4096
-# What these start are separate jobs.
-_SHELLS = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|systemd|init|tini|sshd.*|tmux.*|screen|cron|sudo")
+_INTERPRETER = re.compile(r"(python|pypy)[0-9.]*t?")
 _JOBS = (
     ("slurm {}", re.compile(r"slurm.*?/job_([0-9]+)")),
     # From Slurm 26.05 the cgroup has the job's SLUID, and not its number.
@@ -35,13 +34,6 @@ class Stat(NamedTuple):
     name: bytes
     # b"D" while it waits for a disk or a network file system.
     state: bytes
-
-
-class Identity(NamedTuple):
-    user: str | None = None
-    command: str | None = None
-    job: str | None = None
-    launcher_pid: int | None = None
 
 
 def read_stat(pid: int, thread_of: int | None = None) -> Stat | None:
@@ -93,28 +85,33 @@ def job_of(cgroups: str) -> str | None:
     return None
 
 
-def _launcher(pid: int) -> int:
-    parent = stat.parent if (stat := read_stat(pid)) else 0
-    name = read_text(Path(f"/proc/{parent}/comm"))
-    return parent if name and not _SHELLS.fullmatch(name) else pid
+def read_user(pid: int) -> str | None:
+    """This can block on a directory server."""
+    uid = re.search(r"^Uid:\s+([0-9]+)", read_text(Path(f"/proc/{pid}/status")) or "", re.MULTILINE)
+    return user_name(int(uid[1])) if uid else None
 
 
-def identify(pid: int) -> Identity:
-    """This can block: on a directory server, or on a process that is stuck in the driver."""
-    folder = Path(f"/proc/{pid}")
-    uid = re.search(r"^Uid:\s+([0-9]+)", read_text(folder / "status") or "", re.MULTILINE)
-    command = (read_text(folder / "cmdline") or "").replace("\0", " ").strip()
-    return Identity(
-        user_name(int(uid[1])) if uid else None,
-        command[:_LONGEST_COMMAND] or read_text(folder / "comm"),
-        job_of(read_text(folder / "cgroup") or ""),
-        _launcher(pid),
-    )
+def read_command(pid: int) -> str | None:
+    """This can block on a process that is stuck in the driver."""
+    command = (read_text(Path(f"/proc/{pid}/cmdline")) or "").replace("\0", " ").strip()
+    return command[:_LONGEST_COMMAND] or read_text(Path(f"/proc/{pid}/comm"))
 
 
-def ancestors(pid: int) -> list[tuple[int, Identity]]:
-    """The parent first."""
-    found: list[tuple[int, Identity]] = []
-    while (stat := read_stat(pid)) and (pid := stat.parent) and len(found) < 32:
-        found.append((pid, identify(pid)))
-    return found
+def ancestors(pid: int) -> list[int]:
+    """Return the PIDs of a process's parent, its parent's parent, and so on."""
+    pids: list[int] = []
+    while (stat := read_stat(pid)) and (pid := stat.parent) and len(pids) < 32:
+        pids.append(pid)
+    return pids
+
+
+def short_command(command: str) -> str:
+    """Return a command from its script's or module's name on, without the interpreter."""
+    program, *arguments = command.split(" ")
+    if _INTERPRETER.fullmatch(program.rpartition("/")[2]):
+        rest = arguments
+        while rest[1:] and rest[0].startswith("-") and rest[0] not in ("-c", "-"):
+            rest = rest[2:] if rest[0] in ("-W", "-X") else rest[1:]
+        if rest and not rest[0].startswith("-"):
+            program, *arguments = rest
+    return " ".join([program.rpartition("/")[2] or program, *arguments])

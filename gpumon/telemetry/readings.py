@@ -90,9 +90,13 @@ class Process:
     started: datetime | None = None
     # The Slurm job, container or pod.
     job: str | None = None
-    # The process that started this one and its fellow ranks; itself, if a shell started it.
+    # The process that started this one and its fellow ranks, or else itself.
     launcher_pid: int | None = None
-    # Only for the main process of a GPU that is not fully loaded.
+    # The processes of one job share this.
+    job_id: str | None = None
+    # For a child of `multiprocessing`, the command of the script that it works for.
+    job_command: str | None = None
+    # Only for a GPU's main process.
     host_use: HostUse | None = None
     # With the PID, this tells the process from any other since boot.
     start_ticks: int | None = field(default=None, metadata=INTERNAL)

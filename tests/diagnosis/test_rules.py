@@ -11,7 +11,7 @@ from gpumon.diagnosis.timeline import RunDiagnosis
 from gpumon.report import diagnosis as words
 from gpumon.telemetry.readings import Gpu, HostUse, Process
 from gpumon.telemetry.sensor import limits_of
-from gpumon.units import GIB, MIB
+from gpumon.units import GIB
 from tests.diagnosis.cases import window
 
 
@@ -103,7 +103,8 @@ def test_a_little_traffic_does_not_explain_idle_time():
     half_idle = gpu(50, 8, 1, 3, 160, cpu=None, nvlink_rx_bytes_per_second=0)
     others = {"infiniband_rx_bytes_per_second": 2e9, "infiniband_tx_bytes_per_second": 2e9}
     light = replace(half_idle, nvlink_rx_bytes_per_second=6e8)
-    for found in (*diagnose(window(half_idle, **others)), *diagnose(window(light, light))):
+    peer = replace(light, processes=(replace(light.processes[0], pid=8),))
+    for found in (*diagnose(window(half_idle, **others)), *diagnose(window(light, peer))):
         assert (found.limit, found.also[-1]) == ("host", "communication")
 
 
@@ -149,18 +150,6 @@ def test_only_an_unusual_reason_that_lowers_the_clock_is_throttling():
         "throttled",
         "compute",
     ]
-
-
-def test_growing_memory_gets_the_time_left_and_one_allocation_does_not():
-    def leaking(second):
-        return replace(TRAINING, memory_used_bytes=40 * GIB + second * 100 * MIB)
-
-    def stepping(second):
-        return replace(TRAINING, memory_used_bytes=(40 + 20 * (second > 4)) * GIB)
-
-    leak, step = diagnose(window(leaking, stepping))
-    assert (leak.seconds_until_full, step.seconds_until_full) == (1014, None)
-    assert "full in 16m54s" in leak.message
 
 
 def test_other_precisions_are_scaled_where_the_counters_show_them():

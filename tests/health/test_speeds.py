@@ -214,7 +214,7 @@ def test_a_shared_gpu_is_no_baseline_and_never_fails_for_its_speed():
 @pytest.mark.parametrize(
     ("slow", "card", "cause"),
     [
-        ({"reasons": [("power_cap",)], "clock": 1200, **LOWERED}, {}, "cap of 400 W"),
+        ({"reasons": [("power_cap",)], "clock": 1200, **LOWERED}, {}, "lowered to 400 W"),
         ({"reasons": [("power_cap",)]}, {}, "no cause"),
         ({"reasons": [("power_brake",)]}, {}, "in power brake"),
         ({"clock": 1200}, {}, "1200 MHz, against its siblings' 1755 MHz"),

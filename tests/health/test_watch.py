@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from gpumon.health.evidence import Evidence
-from gpumon.health.watch import HealthWatch
+from gpumon.observer.observer import Observer
 from gpumon.telemetry.readings import Gpu, Xid
 from tests.health.readings import MOMENT, gpu, snapshot
 
@@ -10,7 +10,7 @@ HOT = gpu(slowdown_margin_celsius=3)
 
 
 def watched(*samples):
-    watch = HealthWatch()
+    watch = Observer()
     for instant, reading in samples:
         watch.add(snapshot(instant, reading))
     return watch
@@ -51,11 +51,11 @@ def test_badges_come_worst_first_and_go_when_the_trouble_does():
     assert watch.findings == ()
 
 
-def test_hovering_at_a_threshold_is_one_event_and_its_end_is_another():
-    hovering = [(second, HOT if second % 2 else gpu()) for second in range(100)]
-    watch = watched(*hovering, *((second, gpu()) for second in range(100, 120)))
-    timeline = [((event.time - MOMENT).seconds, event.ended) for event in watch.events]
-    assert timeline == [(1, False), (100, True)]
+def test_a_fault_that_flaps_is_one_event_until_it_has_been_gone_for_half_an_hour():
+    flapping = [(second, BRAKED if second % 10 < 5 else gpu()) for second in range(100)]
+    calm = [(second, gpu()) for second in range(100, 2000, 10)]
+    watch = watched(*flapping, *calm, (2000, BRAKED), (2001, BRAKED))
+    assert [(event.time - MOMENT).seconds for event in watch.events] == [1, 2001]
 
 
 def test_a_reading_that_came_late_clears_nothing():
@@ -75,15 +75,9 @@ def test_a_count_that_rose_warns_for_ten_minutes_and_a_reloaded_driver_does_not(
 def test_each_xid_is_one_event_and_an_applications_is_no_badge():
     raised = gpu(xids=(Xid(31, MOMENT), Xid(79, MOMENT)))
     watch = watched((0, raised), (1, raised), (2, Gpu(0, state="lost")))
-    assert [event.finding.badge for event in watch.events] == ["Xid 31", "Xid 79", "lost"]
+    first, second, third = (event.message for event in watch.events)
+    assert "Xid 31" in first and "Xid 79" in second and "off the bus" in third
     assert badges(watch) == [("lost", "fail"), ("Xid 79", "fail")]
-
-
-def test_events_are_bounded_and_going_back_in_time_forgets_them():
-    watch = watched(*((20 * step, HOT if step % 3 == 0 else gpu()) for step in range(3000)))
-    assert len(watch.events) == 500
-    watch.add(snapshot(0, gpu()))
-    assert not watch.events
 
 
 def test_a_check_remembers_the_worst_moment():

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from gpumon.ascii import to_ascii
-from gpumon.report.labels import short_command
+from gpumon.telemetry.procfs import short_command
 from gpumon.tui.state.board import Board
 from tests.tui.harness import (
     add_burst,
@@ -99,7 +99,9 @@ async def test_the_overview_compares_a_gpu_only_with_the_others_of_its_job():
     app = still_dashboard()
     async with app.run_test(size=(160, 48)) as pilot:
         await pilot.press("v", "v", "v")
-        assert re.findall(r"GPU (\d) [-+]\d+%", await drawn(app, pilot)) == ["5"]
+        text = await drawn(app, pilot)
+    # The demo's jobs differ widely in tensor activity, and none of their GPUs lags its own job.
+    assert "tensor activity" in text and not re.search(r"GPU \d -\d+%", text)
 
 
 @pytest.mark.parametrize(("size", "rows_of_graphs"), [((120, 50), 4), ((80, 24), 1)])
@@ -202,8 +204,8 @@ async def test_the_first_screen_names_the_stalling_gpu_the_slow_one_and_their_ow
     app = sick_dashboard(300)
     async with app.run_test(size=size) as pilot:
         text = await drawn(app, pilot)
-    assert re.search(r"1 .*demo .*▲ stalls 50%", text) and re.search(r"2 .*demo .*▲ slow", text)
-    assert re.search(r"1 .*demo .*(▆▆▁▁){2}.*▲ stalls", text), "its strip shows each stall"
+    assert re.search(r"1 .*demo .*▲ lags 50%", text) and re.search(r"2 .*demo .*▲ slow", text)
+    assert re.search(r"1 .*demo .*(▆▆▁▁){2}.*▲ lags", text), "its strip shows each stall"
 
 
 @pytest.mark.parametrize("window", [300, 1200])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from statistics import median
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -14,6 +13,7 @@ from gpumon.strings import counted
 from gpumon.telemetry import problems, throttle
 from gpumon.telemetry.readings import RESET, Gpu
 from gpumon.telemetry.sensor import Alarm, Sensor, sensors_of
+from gpumon.telemetry.siblings import faster_siblings_clock
 
 NEAR_SLOWDOWN_CELSIUS = 5
 HARDWARE_REASONS = frozenset(each.name for each in throttle.REASONS if each.severity == "fault")
@@ -21,7 +21,7 @@ NEAR_THROTTLING_CELSIUS = 2
 # DCGM's: replays a minute on one lane, by generation.
 _REPLAYS_A_LANE = {1: 0.15, 2: 0.3, 3: 0.48, 4: 0.96, 5: 1.92, 6: 3.84}
 _LOADED_PERCENT = 50
-_LOW_SHARE_OF_HIGHEST, _LOW_SHARE_OF_SIBLINGS = 0.6, 0.8
+_LOW_SHARE_OF_HIGHEST = 0.6
 # These have some links switched off by design.
 _FEWER_LINKS = ("A800", "H800")
 _GPUS_ON_A_BOARD = 8
@@ -209,14 +209,8 @@ def clock(seen: Observation) -> Outcome:
     megahertz, reasons = gpu.sm_clock_mhz, set(gpu.throttle_reasons or ())
     if not megahertz or (gpu.utilization_percent or 0) < _LOADED_PERCENT:
         return None
-    theirs = [
-        each.sm_clock_mhz
-        for each in seen.node
-        if each.name == gpu.name and each.index != gpu.index and each.sm_clock_mhz
-        if (each.utilization_percent or 0) >= _LOADED_PERCENT
-    ]
-    if theirs and megahertz < _LOW_SHARE_OF_SIBLINGS * median(theirs):
-        against = f"its siblings run at {units.megahertz(median(theirs))}"
+    if theirs := faster_siblings_clock(gpu, seen.node):
+        against = f"the others of its job run at {units.megahertz(theirs)}"
     elif megahertz < _LOW_SHARE_OF_HIGHEST * (gpu.max_sm_clock_mhz or 0):
         against = f"it can run at {units.megahertz(gpu.max_sm_clock_mhz)}"
     else:

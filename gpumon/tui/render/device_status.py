@@ -21,7 +21,7 @@ _SAID_BY_STATUS = ("busy", "held", "free", "unknown", "throttled")
 LIMIT_TONES: dict[Limit, Tone] = {"stuck": "warning", "throttled": "warning", "free": "quiet"}
 _SOON_SECONDS = 3600
 _LAGS = {
-    "utilization": "stalls {:.0f}%",
+    "utilization": "lags {:.0f}%",
     "clock": "slow clock -{:.0f}%",
     "tensor_active": "slow -{:.0f}%",
 }
@@ -34,7 +34,7 @@ def marked(remark: Remark) -> Line:
 
 def memory_remarks(board: Board, device: Device, reading: Gpu | Instance) -> list[Remark]:
     found: list[Remark] = []
-    if growth := board.why.growth.of(device, reading):
+    if growth := board.observer.growth.of(device, reading):
         left = growth.seconds_until_full
         found.append(
             (f"full in {units.age(left)}", "warning" if left < _SOON_SECONDS else "normal")
@@ -78,12 +78,10 @@ def remarks(board: Board, gpu: Gpu) -> list[Remark]:
         # It says more than "busy" or "held" does.
         found = [*(each for each in found if each[1] in MARKS), _limit(diagnosis)]
     found += [(f"held {units.age(idle)}", "normal")] if idle else []
-    if lag := board.stragglers.get(gpu.index):
+    if diagnosis and (lag := diagnosis.lag):
         # In tens, so that it holds still.
-        found.append(
-            (_LAGS[lag.metric].format(max(10, round(100 * (1 - lag.share), -1))), "warning")
-        )
-    for finding in board.health.findings:
+        found.append((_LAGS[lag.figure].format(round(lag.percent, -1)), "warning"))
+    for finding in board.observer.findings:
         repeats = own[1] in MARKS and finding.rule in _SAID_ALREADY
         if finding.gpu == gpu.index and not repeats:
             found.append((finding.badge, "fault" if finding.level == "fail" else "warning"))

@@ -37,7 +37,7 @@ class Metric(NamedTuple):
         """Return the reading as text, first with the figures that belong beside it, then alone."""
         value = self.of(reading)
         alone = self.unit.format(value)
-        if reading is None or value is None:
+        if reading is None:
             return [alone]
         if self.name == "memory":
             return [units.memory_of(value, reading.memory_total_bytes), alone]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumon import units
-from gpumon.diagnosis.watch import KEPT_SECONDS
+from gpumon.observer.observer import WINDOW_SECONDS
 from gpumon.recording.lines import RecordedResult
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
@@ -170,11 +170,11 @@ class Playback(Feed):
         board.cursor = cursor if self.player.position < self.player.now else None
         if afresh or snapshot is not board.snapshot:
             # The samples that a seek or a fast playback has passed over.
-            since = snapshot.instant - KEPT_SECONDS
+            since = snapshot.instant - WINDOW_SECONDS
             if board.snapshot and not afresh:
                 since = max(since, board.snapshot.instant)
-            for earlier in self.player.between(since, snapshot.instant):
-                board.why.add(earlier)
+            for earlier in self.player.between(since, snapshot.instant - 1e-6):
+                board.observer.add(earlier)
             board.add(snapshot)
         board.bursts.clear()
         board.bursts.extend(burst for start, burst in self._bursts if start <= self.player.now)

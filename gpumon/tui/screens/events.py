@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 
-from gpumon.health.watch import Event
+from gpumon.observer.events import Event
 from gpumon.report.check import sections
 from gpumon.tui.render.lines import Line
 from gpumon.tui.render.prose import LOOKS, advised, heading, paragraph
@@ -18,16 +18,12 @@ from gpumon.tui.widgets.title import TitleBar
 
 
 def _event_lines(event: Event, width: int) -> list[Line]:
-    finding = event.finding
-    mark, ink = LOOKS["pass" if event.ended else finding.level]
-    word, text = finding.level.upper(), finding.message
-    if event.ended:
-        who = "The node" if finding.gpu is None else f"GPU {finding.gpu}"
-        word, text = "OVER", f"{who}: {finding.badge} has cleared."
-    elif not finding.is_alarm:
-        mark, ink, word = "·", "quiet", "NOTE"
-    lead = [(f" {event.time.astimezone():%b %d %H:%M:%S}  ", "quiet"), (f"{mark} {word}  ", ink)]
-    return paragraph(lead, text, "normal" if finding.is_alarm else "quiet", width)
+    mark, ink = LOOKS.get(event.level, ("·", "quiet"))
+    lead = [
+        (f" {event.time.astimezone():%b %d %H:%M:%S}  ", "quiet"),
+        (f"{mark} {event.event.replace('_', ' '):<12} ", ink),
+    ]
+    return paragraph(lead, event.message, "quiet" if event.level == "info" else "normal", width)
 
 
 @lru_cache(maxsize=1)
@@ -49,7 +45,7 @@ class EventsScreen(BoardScreen):
         yield KeyBar(self.board)
 
     def _write(self, width: int) -> list[Line]:
-        health = self.board.health
+        health = self.board.observer
         lines = heading("Now")
         for finding in sections.merged(health.findings):
             mark, ink = LOOKS[finding.level]
@@ -60,5 +56,5 @@ class EventsScreen(BoardScreen):
                 "The sensors show no warning." if self.board.gpus else "There is no GPU to watch."
             )
             lines.append([(f" {calm}", "quiet")])
-        log = _log_lines(tuple(health.events), width) or [[(" None so far.", "quiet")]]
+        log = _log_lines(tuple(self.board.events), width) or [[(" None so far.", "quiet")]]
         return [*lines, *heading("Events, newest first"), *log]

@@ -1,12 +1,11 @@
 """One series of every GPU in small graphs on one scale, where a straggler stands out."""
 
-from statistics import median_high
 from typing import ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from gpumon.telemetry.jobs import by_job
+from gpumon.telemetry.siblings import lag_percent, siblings_of
 from gpumon.telemetry.slices import Extent
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_status import MARKS, remarks
@@ -20,17 +19,16 @@ from gpumon.tui.widgets.page import Page
 from gpumon.tui.widgets.title import TitleBar
 
 _SERIES = ("utilization", "sm_active", "tensor_active", "memory", "power", "temperature", "clock")
-_OUTLIER_SHARE = 0.1
 
 
 def _outliers(board: Board, extents: dict[str, Extent]) -> dict[str, float]:
-    """Return how far each outlier's mean is from the median of the GPUs of its own job."""
-    outliers: dict[str, float] = {}
-    for job in by_job(board.gpus):
-        means = {gpu.device: extents[gpu.device].mean for gpu in job if gpu.device in extents}
-        if len(means) > 1 and (middle := median_high(means.values())):
-            outliers |= {device: mean / middle - 1 for device, mean in means.items()}
-    return {device: gap for device, gap in outliers.items() if abs(gap) >= _OUTLIER_SHARE}
+    """Return the percentage by which each lagging GPU is behind the others of its own job."""
+    lags = {}
+    for gpu in (gpu for gpu in board.gpus if gpu.device in extents):
+        others = (extents.get(other.device) for other in siblings_of(gpu, board.gpus))
+        if percent := lag_percent(extents[gpu.device].mean, (e and e.mean for e in others)):
+            lags[str(gpu.device)] = percent
+    return lags
 
 
 class OverviewScreen(TimelineScreen):
@@ -50,7 +48,7 @@ class OverviewScreen(TimelineScreen):
 
     def _heading(self, width: int) -> list[Line]:
         metric = metrics.ALL[self._series]
-        about = ": each GPU's mean, and how far it is from the rest of its job"
+        about = ": each GPU's mean, and how far it lags the rest of its job"
         return [[(f" {metric.titles[0]}", f"{metric.ink} bold"), (about, "quiet")]]
 
     def _graphs(self, width: int, height: int) -> Grid:
@@ -70,7 +68,7 @@ class OverviewScreen(TimelineScreen):
             name = ("▌" if gpu is board.selected_gpu else "") + gpu.label
             titles, ink = [name], "normal"
             if gpu.device in outliers:
-                titles, ink = [f"{name} {outliers[gpu.device]:+.0%}"], "warning"
+                titles, ink = [f"{name} -{outliers[gpu.device]:.0f}%"], "warning"
             if tone in MARKS:
                 marked = f"{titles[0]} {MARKS[tone]}"
                 titles, ink = [marked + status, marked.strip()], f"{tone} bold"

@@ -80,8 +80,9 @@ class ProcessScreen(BoardScreen):
 
     def _find_parents(self) -> None:
         lines = [self._command, "started by"]
-        for depth, (pid, parent) in enumerate(procfs.ancestors(self.holder.process.pid)):
-            who = f"{pid} {parent.user or units.DASH}  {(parent.command or '')[:200]}"
+        for depth, pid in enumerate(procfs.ancestors(self.holder.process.pid)):
+            command = (procfs.read_command(pid) or "")[:200]
+            who = f"{pid} {procfs.read_user(pid) or units.DASH}  {command}"
             lines.append(f"{'  ' * min(depth, 8)}└ {printable(who)}")
         self.call_later(self._lineage.update, "\n".join(lines))
 

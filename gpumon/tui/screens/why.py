@@ -9,11 +9,12 @@ from textual.containers import VerticalScroll
 
 from gpumon import units
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis
-from gpumon.diagnosis.watch import KEPT_SECONDS
+from gpumon.observer.events import gpu_names
+from gpumon.observer.observer import WINDOW_SECONDS
 from gpumon.report import diagnosis as words
-from gpumon.report.labels import short_command
-from gpumon.strings import printable, spans
+from gpumon.strings import printable
 from gpumon.telemetry.jobs import by_job, main_process
+from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.readings import Gpu
 from gpumon.tui.render.device_status import LIMIT_TONES
 from gpumon.tui.render.lines import Line, length, meter
@@ -36,13 +37,9 @@ _BARS = {
 _BAR_WIDTH, _LABEL_WIDTH = 38, 17
 
 
-def _gpu_names(indices: Sequence[int]) -> str:
-    return f"GPU{'s' * (len(indices) > 1)} {spans(indices)}"
-
-
 def _job_heading(job: Sequence[Gpu], width: int) -> Line:
     process = main_process(job[0])
-    name = process and process.command and short_command(process.command)
+    name = process and process.command and short_command(process.job_command or process.command)
     owner = " · ".join(filter(None, (process.user, process.job))) if process else ""
     name = printable(name or "A job that is not visible from here")[: width // 2]
     line = [(f" {name}", "normal bold"), (f"  {printable(owner)} ", "quiet")]
@@ -72,7 +69,7 @@ def _diagnosis_lines(group: Sequence[Diagnosis], width: int) -> list[Line]:
     also = also or f"  held back by {MEANINGS[first.limit].held_back_by}"
     return [
         [
-            (f" {_gpu_names(sorted(diagnosis.index for diagnosis in group))}: ", "normal"),
+            (f" {gpu_names(sorted(diagnosis.index for diagnosis in group))}: ", "normal"),
             (MEANINGS[first.limit].word, f"{ink} bold"),
             (also, "quiet"),
         ],
@@ -92,15 +89,12 @@ class WhyScreen(BoardScreen):
         yield VerticalScroll(Page(self.board, self._write))
         yield KeyBar(self.board)
 
-    def on_mount(self) -> None:
-        self.board.why.calibrate(self.board.gpus, at_once=True)
-
     def _write(self, width: int) -> list[Line]:
         board = self.board
         if not board.diagnoses:
             why_not = "A burst is running." if board.running_burst else "Still watching."
             return [[], [(f" {why_not if board.gpus else 'There is no GPU.'}", "quiet")]]
-        lines = [[(f" What held each job back over the last {KEPT_SECONDS:.0f} s", "quiet")]]
+        lines = [[(f" What held each job back over the last {WINDOW_SECONDS:.0f} s", "quiet")]]
         worst_first = [d for group in words.alike(list(board.diagnoses.values())) for d in group]
         jobs = {gpu.index: job for job in by_job(board.gpus) for gpu in job}
         shown: set[int] = set()
@@ -113,7 +107,7 @@ class WhyScreen(BoardScreen):
             for group in words.alike([d for d in worst_first if d.index in indices]):
                 lines += _diagnosis_lines(group, width)
         for group in words.alike([d for d in worst_first if d.index not in shown]):
-            is_free, names = group[0].limit == "free", _gpu_names([d.index for d in group])
+            is_free, names = group[0].limit == "free", gpu_names([d.index for d in group])
             lines.append([])
             lines += [[(f" {names}: free", "quiet")]] if is_free else _diagnosis_lines(group, width)
         return lines

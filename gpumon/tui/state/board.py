@@ -1,15 +1,14 @@
 """All that the dashboard shows. Widgets paint from it, and never change it while they do."""
 
-import math
 from collections import deque
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from gpumon.diagnosis.limits import Diagnosis
-from gpumon.diagnosis.watch import DiagnosisWatch
-from gpumon.health.watch import HealthWatch
+from gpumon.observer.events import Event
+from gpumon.observer.observer import Observer
 from gpumon.telemetry.device import CPU, Device
 from gpumon.telemetry.history import History, longest_step
-from gpumon.telemetry.jobs import Lag, stragglers
 from gpumon.telemetry.readings import Gpu, Host, Instance, Snapshot
 from gpumon.telemetry.usage import UsageWatch
 from gpumon.tui.state.axis import Axis
@@ -21,7 +20,6 @@ WINDOWS = (120, 300, 900, 3600, 6 * 3600, 24 * 3600)
 _USUAL_SAMPLES = 60
 _CURSOR_STEPS = 60
 _KEPT_BURSTS = 200
-_JUDGING_SECONDS = 5.0
 
 Reading = Gpu | Instance | Host
 
@@ -35,9 +33,8 @@ class Board:
         # Shown in the title bar, such as "REPLAY".
         self.badge: str | None = None
         self.history = History(interval)
-        self.health = HealthWatch()
+        self.observer = Observer(interval=interval)
         self.usage = UsageWatch()
-        self.why = DiagnosisWatch()
         self.processes = ProcessList()
         self.bursts: deque[BurstRecord] = deque(maxlen=_KEPT_BURSTS)
         self.all_gpus = False
@@ -45,9 +42,7 @@ class Board:
         self.graphs: tuple[str, ...] = ()
         # The seconds that a graph spans. With None, each column is one sample.
         self.window: float | None = None
-        self.stragglers: dict[int, Lag] = {}
         self.diagnoses: dict[int, Diagnosis] = {}
-        self._judged_at = -math.inf
         # The one on show, which while paused is not the latest.
         self.snapshot: Snapshot | None = None
         self.readings: dict[Device, Reading] = {}
@@ -56,38 +51,32 @@ class Board:
         self.paused_at: float | None = None
         self.cursor: float | None = None
         self._latest: Snapshot | None = None
-        self._first_instant: float | None = None
         self._chosen: Device | None = None
         self._axes: tuple[object, dict[int, Axis]] = (None, {})
 
-    def add(self, snapshot: Snapshot) -> None:
+    def add(self, snapshot: Snapshot) -> list[Event]:
         self._latest = snapshot
-        if self._first_instant is None:
-            self._first_instant = snapshot.instant
         self.history.add(snapshot)
-        self.health.add(snapshot)
         self.usage.add(snapshot)
-        self.why.add(snapshot)
+        if self.running_burst:
+            self.observer.forget_window()  # A burst is no evidence about the job.
+        events = self.observer.add(snapshot)
         if self.paused_at is None:
             self._show(snapshot)
+        return events
 
     def forget(self) -> None:
         """Drop what was worked out from earlier snapshots, as after a seek in a recording."""
         self.ceilings.clear()
-        self.health, self.usage = HealthWatch(), UsageWatch()
-        self.why.forget()
+        self.observer, self.usage = Observer(interval=self.interval), UsageWatch()
         self.paused_at = self.cursor = None
-        self._judged_at = -math.inf
 
     def _show(self, snapshot: Snapshot) -> None:
         self.snapshot, self.readings = snapshot, {}
         for gpu in snapshot.gpus:
             self.readings.update(gpu.parts())
         self.readings[CPU] = snapshot.host
-        self._find_stragglers(snapshot)
-        if self.running_burst:
-            self.why.forget()  # the burst is not the job
-        self.diagnoses = self.why.diagnoses()
+        self.diagnoses = self.observer.diagnoses
         for device, reading in self.readings.items():
             if reading.memory_total_bytes:
                 self.ceilings[device, "memory"] = reading.memory_total_bytes
@@ -96,16 +85,9 @@ class Board:
             if isinstance(reading, Gpu) and reading.max_sm_clock_mhz:
                 self.ceilings[device, "clock"] = reading.max_sm_clock_mhz
 
-    def _find_stragglers(self, snapshot: Snapshot) -> None:
-        now = snapshot.instant
-        if self.running_burst:
-            self.stragglers = {}  # the GPUs may be taking turns
-        elif abs(now - self._judged_at) >= _JUDGING_SECONDS or now - self.first_instant < 5:
-            self.stragglers, self._judged_at = stragglers(self.history, snapshot.gpus, now), now
-
     @property
-    def first_instant(self) -> float:
-        return self.edge if self._first_instant is None else self._first_instant
+    def events(self) -> Sequence[Event]:
+        return self.observer.events
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:

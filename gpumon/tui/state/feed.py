@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from gpumon.observer.sources import calibrate_in_background
 from gpumon.telemetry.sampler import Sampler
 from gpumon.tui.state.board import Board
 
@@ -30,7 +31,7 @@ class LiveFeed(Feed):
 
     def start(self, post: Post) -> None:
         self._sampler.listen(lambda snapshot: post(partial(self.board.add, snapshot)))
-        self._sampler.listen(lambda snapshot: self.board.why.calibrate(snapshot.gpus))
+        calibrate_in_background(self.board.observer, self._sampler)
         if self._sampler.latest:
             self.board.add(self._sampler.latest)
 

@@ -12,6 +12,7 @@ from textual.message import Message
 from gpumon import units
 from gpumon.report import labels
 from gpumon.strings import counted, printable, spans
+from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.usage import Holder
 from gpumon.tui.render.lines import Line, fit, fit_line, length, on_ground
 from gpumon.tui.state.board import Board
@@ -75,7 +76,7 @@ def notes(board: Board) -> list[str]:
             label = device.label
             if unaccounted := labels.unaccounted(part):
                 found.append(f"{label}: {unaccounted}, held by no listed process")
-            if growth := board.why.growth.of(device, part):
+            if growth := board.observer.growth.of(device, part):
                 rate = units.memory(growth.bytes_a_minute)
                 left = units.age(growth.seconds_until_full)
                 found.append(f"{label}: memory grows by {rate} a minute, and is full in {left}")
@@ -174,9 +175,9 @@ class ProcessTable(Canvas, can_focus=True):
             cells[4] = _shares(row.members).rjust(columns[4].width)
         selected = self.has_focus and row.key == view.selected
         idle = min(self.board.usage.idle_seconds(each) or 0 for each in row.members or [holder])
-        command = process.command or "not visible from here"
+        command = process.job_command or process.command or "not visible from here"
         job = (f"{printable(process.job)} " if process.job else "", "memory")
-        shown = printable(labels.short_command(command[:_LONGEST_COMMAND])[:width])
+        shown = printable(short_command(command[:_LONGEST_COMMAND])[:width])
         script, _, arguments = shown.partition(" ") if process.command else ("", "", shown)
         line = [
             ("▌" if selected else " ", "accent"),

@@ -1,0 +1,1 @@
+"""Everything that gpumon concludes from a stream of snapshots."""

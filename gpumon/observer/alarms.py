@@ -1,0 +1,84 @@
+"""The conditions of GPUs and of the host that become events once they have lasted."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from gpumon import units
+from gpumon.diagnosis.limits import Diagnosis
+from gpumon.health.findings import Finding
+from gpumon.observer.events import EventLevel, EventName
+from gpumon.observer.jobs import Job
+from gpumon.telemetry.readings import Host
+
+_MEMORY_WARNING_SECONDS = 1800
+_LEAST_HOST_MEMORY_SHARE = 0.03
+_SHORT_SECONDS = 10
+# These warnings are reported as `throttled`.
+_RULES_WITH_OWN_EVENTS = ("thermal_slowdown", "temperature", "clock")
+
+
+class Alarm(NamedTuple):
+    # Two alarms with the same key are one piece of news.
+    key: Hashable
+    lasting_seconds: float
+    event: EventName
+    level: EventLevel
+    gpus: tuple[int, ...]
+    job: Job | None
+    message: str
+
+
+def _join(messages: Sequence[str]) -> str:
+    more = f" So do {len(messages) - 1} more of its GPUs." if messages[2:] else ""
+    return messages[0] + more if more else " ".join(messages)
+
+
+def of_job(job: Job, gpus: Sequence[Diagnosis], stall_seconds: float) -> Iterator[Alarm]:
+    """Yield at most one alarm of each kind, however many of the job's GPUs have the condition."""
+    throttled = {gpu.index: gpu.message for gpu in gpus if gpu.limit == "throttled"}
+    # A GPU that has stopped altogether is the job's own stall, or a rank at a checkpoint.
+    lagging = {
+        gpu.index: f"GPU {gpu.index} is {gpu.lag.percent:.0f}% behind the others of its job in "
+        f"{gpu.lag.figure.replace('_active', ' activity')}."
+        for gpu in gpus
+        if gpu.lag and gpu.lag.percent < 95 and gpu.index not in throttled
+    }
+    filling = {
+        gpu.index: f"GPU {gpu.index} has growing memory, which will be full in about "
+        f"{units.duration(gpu.seconds_until_full)}."
+        for gpu in gpus
+        if gpu.seconds_until_full is not None and gpu.seconds_until_full < _MEMORY_WARNING_SECONDS
+    }
+    kinds: list[tuple[EventName, dict[int, str], float]] = [
+        ("throttled", throttled, stall_seconds / 4),
+        ("slow_gpu", lagging, stall_seconds),
+        ("memory_low", filling, 0),
+    ]
+    for event, messages, lasting in kinds:
+        if messages:
+            message = _join(list(messages.values()))
+            yield Alarm((event, job.id), lasting, event, "warn", tuple(messages), job, message)
+
+
+def of_host(host: Host) -> Iterator[Alarm]:
+    used, total = host.memory_used_bytes, host.memory_total_bytes
+    if used and total and total - used < _LEAST_HOST_MEMORY_SHARE * total:
+        message = f"The host has only {units.memory(total - used)} of its memory left."
+        yield Alarm("host_memory_low", _SHORT_SECONDS, "host_memory_low", "warn", (), None, message)
+
+
+def of_findings(findings: Iterable[Finding], jobs: Mapping[int, Job]) -> Iterator[Alarm]:
+    """`jobs` has the job on each GPU."""
+    for finding in findings:
+        is_covered = finding.level != "fail" and finding.rule in _RULES_WITH_OWN_EVENTS
+        if finding.rule != "xid" and not is_covered:
+            yield of_finding(finding, jobs)
+
+
+def of_finding(finding: Finding, jobs: Mapping[int, Job]) -> Alarm:
+    level: EventLevel = (
+        "fail" if finding.level == "fail" else "warn" if finding.is_alarm else "info"
+    )
+    gpus, job = ((), None) if finding.gpu is None else ((finding.gpu,), jobs.get(finding.gpu))
+    key, lasting = (finding.rule, finding.gpu, level), 0 if level == "fail" else _SHORT_SECONDS
+    return Alarm(key, lasting, "fault", level, gpus, job, finding.message)

@@ -1,0 +1,146 @@
+"""Follows jobs from one snapshot to the next, and totals what each has used."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpumon.diagnosis.limits import NO_WORK, Diagnosis, Limit
+from gpumon.telemetry.jobs import UNSEEN_PROCESS, job_key
+from gpumon.telemetry.occupancy import compute_processes, is_idle, is_occupied
+from gpumon.telemetry.readings import Gpu, Process, Snapshot
+
+# A job has ended once it has been on no GPU for this long.
+_ABSENT_SECONDS = 5.0
+_KEPT_ENDED_JOBS, _KEPT_PIDS = 100, 256
+
+
+@dataclass
+class Job:
+    """Jobs that share a GPU share its time and its energy equally."""
+
+    id: str
+    started: datetime
+    user: str | None = None
+    command: str | None = None
+    pids: list[int] = field(default_factory=list)
+    gpus: list[int] = field(default_factory=list)
+    # None while it runs.
+    ended: datetime | None = None
+    gpu_seconds: float = 0.0
+    idle_gpu_seconds: float = 0.0
+    energy_joules: float | None = None
+    # Of all its GPUs together.
+    peak_memory_bytes: int | None = None
+    # The GPU-seconds spent under each limit.
+    limit_seconds: dict[Limit, float] = field(default_factory=dict)
+
+    @property
+    def limit(self) -> Limit | None:
+        """What held it back for longest while it had work."""
+        seconds = self.limit_seconds
+        return max(seconds, key=lambda name: (name not in NO_WORK, seconds[name]), default=None)
+
+
+@dataclass
+class RunningJob:
+    job: Job
+    seen_at: float
+    seen_time: datetime
+    # Its processes on each GPU that it had when it was last seen, by the GPU's index.
+    processes: dict[int, list[Process]]
+
+
+def _processes_by_job(snapshot: Snapshot) -> dict[Hashable, dict[int, list[Process]]]:
+    jobs: dict[Hashable, dict[int, list[Process]]] = {}
+    for gpu in snapshot.gpus:
+        listed = [p for part in gpu.parts().values() for p in compute_processes(part)]
+        unseen = [UNSEEN_PROCESS] if not listed and is_occupied(gpu) else []
+        for process in {process.pid: process for process in listed or unseen}.values():
+            jobs.setdefault(job_key(process), {}).setdefault(gpu.index, []).append(process)
+    return jobs
+
+
+def _cannot_be_listed(gpu: Gpu | None) -> bool:
+    """Return whether the GPU may still have its job, although this reading does not show it."""
+    if gpu is None or gpu.state == "lost":
+        return False
+    return gpu.processes is None and (gpu.memory_used_bytes is None or is_occupied(gpu))
+
+
+class JobTracker:
+    def __init__(self) -> None:
+        self.running: dict[Hashable, RunningJob] = {}
+        # A launcher that restarts its ranks continues the same job.
+        self._ended: dict[Hashable, Job] = {}
+
+    def add(
+        self, snapshot: Snapshot, seconds: float, diagnoses: Mapping[int, Diagnosis]
+    ) -> tuple[list[Job], list[Job]]:
+        """Count `seconds` of use, and return the jobs that have started and those that ended."""
+        gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.instant
+        present = _processes_by_job(snapshot)
+        for key, running in self.running.items():
+            unlisted = [i for i in running.processes if _cannot_be_listed(gpus.get(i))]
+            if key not in present and unlisted:
+                running.seen_at = now
+                # The memory that is in use there is this job's, not a new and hidden one's.
+                for index in unlisted:
+                    present.get(job_key(UNSEEN_PROCESS), {}).pop(index, None)
+        sharers = Counter(index for processes in present.values() for index in processes)
+        started = []
+        for key, processes in present.items():
+            if not processes:
+                continue
+            if key not in self.running:
+                first = next(iter(processes.values()))[0]
+                started.append(self._start(key, first, snapshot.time))
+            job = self.running[key].job if key in self.running else started[-1]
+            self.running[key] = RunningJob(job, now, snapshot.time, processes)
+            _describe(job, processes, gpus)
+            for index in processes:
+                _count(job, gpus[index], seconds / sharers[index], diagnoses.get(index))
+        gone = [key for key, run in self.running.items() if now - run.seen_at >= _ABSENT_SECONDS]
+        return started, [self._end(key) for key in gone]
+
+    def finish(self, now: float) -> list[Job]:
+        """End the jobs that the last snapshot lacked, without waiting to see if they return."""
+        return [self._end(key) for key, run in list(self.running.items()) if run.seen_at < now]
+
+    def _start(self, key: Hashable, process: Process, time: datetime) -> Job:
+        if process.launcher_pid and (job := self._ended.pop((key, process.launcher_pid), None)):
+            job.ended = None
+            return job
+        return Job(f"{process.pid}-{time.timestamp():.0f}", time)
+
+    def _end(self, key: Hashable) -> Job:
+        running = self.running.pop(key)
+        running.job.ended = running.seen_time
+        self._ended[key, next(iter(running.processes.values()))[0].launcher_pid] = running.job
+        if len(self._ended) > _KEPT_ENDED_JOBS:
+            del self._ended[next(iter(self._ended))]
+        return running.job
+
+
+def _describe(job: Job, by_gpu: Mapping[int, list[Process]], gpus: Mapping[int, Gpu]) -> None:
+    processes = [process for listed in by_gpu.values() for process in listed]
+    job.user = processes[0].user or job.user
+    job.command = processes[0].job_command or processes[0].command or job.command
+    job.pids = sorted({*job.pids, *(p.pid for p in processes if p.pid)})[-_KEPT_PIDS:]
+    job.gpus = sorted({*job.gpus, *by_gpu})
+    sizes = [
+        gpus[index].memory_used_bytes if process is UNSEEN_PROCESS else process.memory_bytes
+        for index, listed in by_gpu.items()
+        for process in listed
+    ]
+    if known := [size for size in sizes if size is not None]:
+        job.peak_memory_bytes = max(job.peak_memory_bytes or 0, sum(known))
+
+
+def _count(job: Job, gpu: Gpu, seconds: float, diagnosis: Diagnosis | None) -> None:
+    job.gpu_seconds += seconds
+    job.idle_gpu_seconds += seconds * is_idle(gpu)
+    if gpu.power_watts is not None:
+        job.energy_joules = (job.energy_joules or 0) + gpu.power_watts * seconds
+    if diagnosis and diagnosis.limit != "free":
+        job.limit_seconds[diagnosis.limit] = job.limit_seconds.get(diagnosis.limit, 0) + seconds

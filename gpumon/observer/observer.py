@@ -1,0 +1,188 @@
+"""Turns snapshots into jobs, diagnoses, findings and events."""
+
+import math
+from collections import deque
+from collections.abc import Mapping
+from datetime import datetime
+
+from gpumon import units
+from gpumon.bench.results import Result
+from gpumon.diagnosis.achieved import Calibration, calibration_from
+from gpumon.diagnosis.diagnose import FEWEST_SAMPLES, diagnose
+from gpumon.diagnosis.limits import Diagnosis
+from gpumon.diagnosis.timeline import RunDiagnosis
+from gpumon.health.findings import Finding
+from gpumon.observer import alarms
+from gpumon.observer.events import Conditions, Event, EventJob, EventLevel, EventName, job_name
+from gpumon.observer.health import HealthWatch
+from gpumon.observer.jobs import Job, JobTracker
+from gpumon.observer.progress import Progress
+from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
+from gpumon.telemetry.readings import Snapshot
+
+STALL_SECONDS = 120.0
+# Longer than `gpumon why` watches, so that the word on a GPU's row holds still.
+WINDOW_SECONDS = 15.0
+_DIAGNOSIS_EVERY_SECONDS = 4.5
+_SHORTEST_STEP_SECONDS = 0.45
+_KEPT_EVENTS = 500
+
+
+class Observer:
+    """Holds all that is concluded from a stream of snapshots, in bounded memory.
+
+    It takes its time from the snapshots and does no I/O, so a live run and its recording give the
+    same answers. One thread adds to it, and any thread may read `findings` and `diagnoses`.
+    """
+
+    def __init__(
+        self, stall_seconds: float = STALL_SECONDS, interval: float = 1.0, whole_run: bool = False
+    ) -> None:
+        """With `whole_run`, it also keeps every job, and a diagnosis of the run by phases."""
+        # The warnings and failures that hold now, worst first.
+        self.findings: tuple[Finding, ...] = ()
+        # Of the last few seconds, by the GPU's index.
+        self.diagnoses: dict[int, Diagnosis] = {}
+        # Oldest first.
+        self.events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
+        self.growth = GrowthWatch()
+        self.calibrations: dict[str | None, Calibration] = {}
+        self.run = RunDiagnosis(self.calibrations) if whole_run else None
+        self._stall_seconds = stall_seconds
+        self._longest_step = max(LONGEST_GAP_SECONDS, 3 * interval)
+        self._health, self._jobs, self._conditions = HealthWatch(), JobTracker(), Conditions()
+        self._progress: dict[str, Progress] = {}
+        self._job_alarms: list[alarms.Alarm] = []
+        self._window: deque[Snapshot] = deque()
+        self._last: Snapshot | None = None
+        self._diagnosed_at = -math.inf
+        self._unread: list[int] = []
+        self._new_events: list[Event] = []
+
+    @property
+    def jobs(self) -> list[Job]:
+        """The jobs that are running."""
+        return [running.job for running in self._jobs.running.values()]
+
+    @property
+    def stuck_pids(self) -> list[int]:
+        """The processes of jobs that have stopped working, whose stacks would tell why."""
+        return [
+            process.pid
+            for running in self._jobs.running.values()
+            if (progress := self._progress.get(running.job.id)) and progress.wants_stacks
+            for processes in running.processes.values()
+            for process in processes
+        ]
+
+    def calibrate(self, calibrations: Mapping[str | None, Calibration]) -> None:
+        """Base the estimates of TFLOP/s on these GPUs' own bursts. The keys are UUIDs."""
+        self.calibrations.update(calibrations)
+
+    def add_result(self, result: Result) -> None:
+        """Take a burst's result. The burst's load is no evidence about any job."""
+        self.forget_window()
+        if calibration := calibration_from(result):
+            self.calibrations[result.uuid] = calibration
+
+    def forget_window(self) -> None:
+        self._window.clear()
+        self.diagnoses = {}
+
+    def add(self, snapshot: Snapshot) -> list[Event]:
+        """Take the next snapshot, and return the events that it raises."""
+        last, self._last, self._new_events = self._last, snapshot, []
+        seconds = snapshot.instant - last.instant if last else 0
+        # Nobody can say what happened during a long gap.
+        seconds = seconds if 0 <= seconds <= self._longest_step else 0
+        self.growth.add(snapshot)
+        if self.run:
+            self.run.add(snapshot)
+        self.findings, xids = self._health.add(snapshot)
+        since_diagnosis = self._diagnose(snapshot)
+        started, ended = self._jobs.add(snapshot, seconds, self.diagnoses)
+        for job in started if last and last.gpus else ():
+            self._raise(snapshot.time, "job_started", "info", job, f"{job_name(job)} started.")
+        if since_diagnosis is not None:
+            self._judge_jobs(snapshot, min(since_diagnosis, self._longest_step))
+        self._raise_alarms(snapshot, xids)
+        self._raise_ends(ended)
+        return self._new_events
+
+    def finish(self) -> list[Event]:
+        """Return the events of the jobs that ended just before the last snapshot."""
+        self._new_events = []
+        self._raise_ends(self._jobs.finish(self._last.instant) if self._last else [])
+        return self._new_events
+
+    def _diagnose(self, snapshot: Snapshot) -> float | None:
+        """Renew the diagnoses if they are due, and then return the seconds since the last."""
+        window, now = self._window, snapshot.instant
+        if not window or not 0 <= now - window[-1].instant < _SHORTEST_STEP_SECONDS:
+            window.append(snapshot)
+        while len(window) > FEWEST_SAMPLES and not 0 <= now - window[0].instant < WINDOW_SECONDS:
+            window.popleft()
+        # A GPU that is lost or hangs must not keep its last diagnosis.
+        unread = [gpu.index for gpu in snapshot.gpus if gpu.state != "ok"]
+        since, has_changed = abs(now - self._diagnosed_at), unread != self._unread
+        is_due = since >= _DIAGNOSIS_EVERY_SECONDS or has_changed or not self.diagnoses
+        if not is_due or len(window) < FEWEST_SAMPLES:
+            return None
+        snapshots = list(window) if window[-1] is snapshot else [*window, snapshot]
+        self.diagnoses = {d.index: d for d in diagnose(snapshots, self.calibrations, self.growth)}
+        self._diagnosed_at, self._unread = now, unread
+        return since if math.isfinite(since) else 0
+
+    def _judge_jobs(self, snapshot: Snapshot, seconds: float) -> None:
+        self._job_alarms = []
+        for running in self._jobs.running.values():
+            job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
+            gpus = [self.diagnoses[index] for index in sorted(indices)]
+            if job.id not in self._progress:
+                self._progress[job.id] = Progress(self._stall_seconds, WINDOW_SECONDS)
+            progress = self._progress[job.id]
+            if running.seen_at < snapshot.instant:
+                continue
+            if change := progress.add(gpus, snapshot.instant, seconds):
+                level: EventLevel = "info" if change.event == "resumed" else "warn"
+                message = f"{job_name(job)} {change.words}"
+                self._raise(snapshot.time, change.event, level, job, message)
+            if progress.has_worked:
+                self._job_alarms += alarms.of_job(job, gpus, self._stall_seconds)
+
+    def _raise_alarms(self, snapshot: Snapshot, xids: list[Finding]) -> None:
+        jobs = {index: run.job for run in self._jobs.running.values() for index in run.processes}
+        lasting = [*self._job_alarms, *alarms.of_findings(self.findings, jobs)]
+        # Beside simulated GPUs the host is real, and has no part in their work.
+        lasting += [] if snapshot.simulated else alarms.of_host(snapshot.host)
+        raised = [alarms.of_finding(finding, jobs) for finding in xids]
+        raised = [xid._replace(key=xid.message, lasting_seconds=0) for xid in raised]
+        present = {alarm.key: alarm for alarm in (*raised, *lasting)}
+        needed = {key: alarm.lasting_seconds for key, alarm in present.items()}
+        for key in self._conditions.update(needed, snapshot.instant):
+            alarm = present[key]
+            self._raise(
+                snapshot.time, alarm.event, alarm.level, alarm.job, alarm.message, alarm.gpus
+            )
+
+    def _raise_ends(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            assert job.ended
+            self._progress.pop(job.id, None)
+            lasted = units.duration((job.ended - job.started).total_seconds())
+            message = f"{job_name(job)} ended after {lasted} of being watched."
+            self._raise(job.ended, "job_ended", "info", job, message)
+
+    def _raise(
+        self,
+        time: datetime,
+        name: EventName,
+        level: EventLevel,
+        job: Job | None,
+        message: str,
+        gpus: tuple[int, ...] | None = None,
+    ) -> None:
+        gpus = tuple(job.gpus if job else ()) if gpus is None else gpus
+        event = Event(time, name, level, gpus, EventJob.of(job) if job else None, message)
+        self.events.append(event)
+        self._new_events.append(event)

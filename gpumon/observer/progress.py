@@ -1,0 +1,143 @@
+"""Notices when a job that was working stops, slows down, or resumes."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Literal, NamedTuple
+
+from gpumon import units
+from gpumon.diagnosis.host_side import SAVING_BYTES_A_SECOND
+from gpumon.diagnosis.limits import Diagnosis
+from gpumon.observer.events import FLAPPING_SECONDS
+
+# The times below are multiples of `--stall-seconds`. A job must first have worked for a while,
+# since a start-up has long pauses between short loads.
+_WORK_BEFORE_STALL = 0.5
+# A slowdown, or a stall that comes again soon, must outlast an evaluation pass.
+_LONG = 5
+_SLOWED_SHARE, _RECOVERED_SHARE = 0.6, 0.8
+_STEPS_PER_STALL, _KEPT_STEPS = 2, 60
+_LEAST_TENSOR_PERCENT = 5
+
+Setback = Literal["stuck", "idle", "slowed"]
+
+
+class ProgressChange(NamedTuple):
+    event: Literal["stuck", "idle", "slowed", "resumed"]
+    # Follows the job's name in a sentence.
+    words: str
+
+
+def _has_stopped(diagnosis: Diagnosis) -> bool:
+    return diagnosis.lost_percent.get(diagnosis.limit, 0) >= 99.5
+
+
+def _is_waiting(diagnosis: Diagnosis) -> bool:
+    """Return whether a GPU that makes no progress waits for something, and is not just unused."""
+    return diagnosis.limit in ("stuck", "communication")
+
+
+class Progress:
+    """The progress of one job."""
+
+    def __init__(self, stall_seconds: float, window_seconds: float) -> None:
+        self.setback: Setback | None = None
+        # Whether its GPUs spin or wait right now, however briefly.
+        self.looks_stuck = False
+        self._stall_seconds, self._window_seconds = stall_seconds, window_seconds
+        self._worked_seconds = 0.0
+        self._stopped_seconds = 0.0
+        self._setback_since = 0.0
+        self._resumed_at = -math.inf
+        # Mean utilization and tensor activity: of each finished step, and within the present one.
+        self._steps: deque[tuple[float, float]] = deque(maxlen=_KEPT_STEPS)
+        self._step: list[tuple[float, float]] = []
+        self._step_seconds = 0.0
+        self._usual: tuple[int, float] = (0, 0.0)
+
+    @property
+    def has_worked(self) -> bool:
+        return self._worked_seconds >= _WORK_BEFORE_STALL * self._stall_seconds
+
+    @property
+    def wants_stacks(self) -> bool:
+        """Whether it has stopped for half the time that makes an event, or looks stuck."""
+        has_stalled = self.has_worked and self._stopped_seconds >= self._stall_seconds / 2
+        return self.setback is None and (has_stalled or self.looks_stuck)
+
+    def add(self, gpus: Sequence[Diagnosis], now: float, seconds: float) -> ProgressChange | None:
+        """Take the diagnoses of the job's GPUs, which stand for the last `seconds`."""
+        known = [gpu for gpu in gpus if gpu.limit not in ("unknown", "free")]
+        if not known:
+            return None
+        has_stopped = all(map(_has_stopped, known))
+        self.looks_stuck = has_stopped and any(map(_is_waiting, known))
+        if has_stopped:
+            return self._stopped(known, now, seconds)
+        self._worked_seconds += seconds
+        self._stopped_seconds = 0
+        if self.setback in ("stuck", "idle"):
+            return self._resume(now)
+        return self._compare_rate(known, now, seconds)
+
+    def _stopped(
+        self, gpus: Sequence[Diagnosis], now: float, seconds: float
+    ) -> ProgressChange | None:
+        written = max(gpu.evidence.get("written_bytes_per_second", 0) for gpu in gpus)
+        if written >= SAVING_BYTES_A_SECOND:
+            self._stopped_seconds = 0
+            return None
+        # The first diagnosis without progress covers a whole window without any.
+        self._stopped_seconds += seconds if self._stopped_seconds else self._window_seconds
+        is_flapping = now - self._resumed_at < FLAPPING_SECONDS
+        needed = self._stall_seconds * (_LONG if is_flapping else 1)
+        if self.setback in ("stuck", "idle") or not self.has_worked:
+            return None
+        if self._stopped_seconds < needed:
+            return None
+        self._setback_since, lasted = now - self._stopped_seconds, self._stopped_seconds
+        self.setback = "stuck" if self.looks_stuck else "idle"
+        what = "has made no progress" if self.looks_stuck else "has run nothing"
+        return ProgressChange(self.setback, f"{what} for {units.duration(lasted)}.")
+
+    def _resume(self, now: float) -> ProgressChange:
+        words = "is back at its usual rate" if self.setback == "slowed" else "is working again"
+        self.setback, self._resumed_at = None, now
+        self._step, self._step_seconds = [], 0
+        lasted = units.duration(now - self._setback_since)
+        return ProgressChange("resumed", f"{words} after {lasted}.")
+
+    def _compare_rate(
+        self, gpus: Sequence[Diagnosis], now: float, seconds: float
+    ) -> ProgressChange | None:
+        names = ("utilization_percent", "tensor_active_percent")
+        load, tensor = (fmean(gpu.evidence.get(name, 0) for gpu in gpus) for name in names)
+        self._step.append((load, tensor))
+        self._step_seconds += seconds
+        if self._step_seconds < self._stall_seconds / _STEPS_PER_STALL:
+            return None
+        load, tensor = map(fmean, zip(*self._step, strict=True))
+        self._steps.append((load, tensor))
+        step_seconds, self._step, self._step_seconds = self._step_seconds, [], 0
+        steps, count = list(self._steps), _LONG * _STEPS_PER_STALL
+        if self.setback == "slowed":
+            figure, usual = self._usual
+            is_back = all(step[figure] >= _RECOVERED_SHARE * usual for step in steps[-2:])
+            return self._resume(now) if is_back else None
+        earlier, recent = steps[:-count], steps[-count:]
+        if len(earlier) < count or now - self._resumed_at < FLAPPING_SECONDS:
+            return None
+        # Tensor activity is the better measure of work, since a waiting rank reads 100% too.
+        figure = int(median(step[1] for step in earlier) >= _LEAST_TENSOR_PERCENT)
+        usual = median(step[figure] for step in earlier)
+        if any(step[figure] >= _SLOWED_SHARE * usual for step in recent):
+            return None
+        self.setback, self._usual = "slowed", (figure, usual)
+        self._setback_since = now - count * step_seconds
+        return ProgressChange(
+            "slowed",
+            f"has slowed down: its {('utilization', 'tensor activity')[figure]} has been "
+            f"{fmean(step[figure] for step in recent):.0f}% for "
+            f"{units.duration(count * step_seconds)}, against {usual:.0f}% before.",
+        )

@@ -1,0 +1,27 @@
+"""Connects an observer to what it cannot read itself, since it does no I/O."""
+
+import math
+import threading
+
+from gpumon.diagnosis.achieved import stored_calibrations
+from gpumon.observer.observer import Observer
+from gpumon.telemetry.readings import Snapshot
+from gpumon.telemetry.sampler import Sampler
+
+_CALIBRATION_SECONDS = 600.0
+
+
+def calibrate_in_background(observer: Observer, sampler: Sampler) -> None:
+    """Read the burst history now and then, on a thread: it may lie on a slow file system."""
+    due = -math.inf
+
+    def read_if_due(snapshot: Snapshot) -> None:
+        nonlocal due
+        if snapshot.gpus and snapshot.instant >= due:
+            due = snapshot.instant + _CALIBRATION_SECONDS
+            threading.Thread(target=read, args=(snapshot,), daemon=True).start()
+
+    def read(snapshot: Snapshot) -> None:
+        observer.calibrate(stored_calibrations(snapshot.gpus))
+
+    sampler.listen(read_if_due)
