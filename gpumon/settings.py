@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +23,12 @@ _LARGEST_FILE_BYTES = 64 * 1024
 @dataclass(frozen=True)
 class Settings:
     theme: str | None = None
-    interval: float = 1.0
+    interval: float | None = None
     # The names of the main screen's graphs. Without any, they are chosen to suit the terminal.
     graphs: tuple[str, ...] = ()
+    bell: bool = False
+    # Apprise URLs, which hold secrets.
+    notify: tuple[str, ...] = field(default=(), repr=False)
 
 
 def _unknown(name: object, known: Iterable[str]) -> str:
@@ -57,10 +60,24 @@ def _graphs(value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(value))
 
 
+def _bell(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("must be true or false.")
+    return value
+
+
+def _notify(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(url, str) for url in value):
+        raise ValueError('must be a list of URLs, such as ["ntfy://your-topic"].')
+    return tuple(value)
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "theme": _theme,
     "interval": _interval,
     "graphs": _graphs,
+    "bell": _bell,
+    "notify": _notify,
 }
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpumon.cli import flags, output, view
+from gpumon.cli import event_flags, flags, output, view
 from gpumon.errors import GpumonError, UsageError
 from gpumon.settings import SettingsFile
 from gpumon.telemetry.device import CPU
@@ -35,6 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-commands", action="store_true", help="leave command lines out of the recording"
     )
+    event_flags.add_event_flags(parser)
+    parser.add_argument("--bell", action="store_true", help="ring the terminal's bell at an event")
     parser.add_argument("--json", action="store_true", help=argparse.SUPPRESS)
 
 
@@ -46,13 +48,15 @@ def _open_recorder(arguments: argparse.Namespace, on_screen: bool) -> "Recorder"
         raise UsageError(f"--record writes JSON Lines. For CSV: gpumon log --output {path}")
     from gpumon.recording.recorder import Recorder
 
-    return Recorder(path, arguments.interval, commands=not arguments.no_commands)
+    return Recorder(
+        path, arguments.interval, not arguments.no_commands, stall_seconds=arguments.stall_seconds
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     on_screen = output.is_interactive() and not arguments.json
     settings = SettingsFile.of_user() if on_screen else SettingsFile(None)
-    arguments.interval = arguments.interval or settings.values.interval
+    arguments.interval = arguments.interval or settings.values.interval or 1.0
     if arguments.record:
         with closing(_open_recorder(arguments, on_screen)) as recorder:
             code = _show(arguments, settings, recorder)
@@ -71,7 +75,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _show(
     arguments: argparse.Namespace, settings: SettingsFile, recorder: "Recorder | None"
 ) -> int:
-    with closing(flags.open_sampler(arguments)) as sampler:
+    notifier = event_flags.open_notifier(arguments, settings.values.notify)
+    with closing(notifier), closing(flags.open_sampler(arguments)) as sampler:
         if recorder:
             sampler.listen(recorder.add)
         else:
@@ -81,6 +86,7 @@ def _show(
         gc.disable()  # until `run_app`: collecting among the imports delays the first frame
         from gpumon.bench.interpreters.finder import Finder
         from gpumon.bench.runner.interpreter import Interpreter
+        from gpumon.tui.announcing import announce_events
         from gpumon.tui.app import Dashboard
         from gpumon.tui.runs.engine import Engine
         from gpumon.tui.state.feed import LiveFeed
@@ -88,7 +94,9 @@ def _show(
         # For the GPUs even with --device cpu, since the selection can move to them.
         interpreter = Interpreter(arguments.python, Finder(lambda: sampler.latest))
         engine = Engine(sampler, interpreter, arguments.force)
-        app = Dashboard(LiveFeed(sampler), None if arguments.read_only else engine)
+        feed = LiveFeed(sampler, arguments.stall_seconds)
+        app = Dashboard(feed, None if arguments.read_only else engine)
+        announce_events(app, feed, notifier, arguments.bell or settings.values.bell)
         board = app.board
         if arguments.demo:
             from gpumon.telemetry import demo

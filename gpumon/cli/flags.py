@@ -100,14 +100,16 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_interval_flag(parser: argparse.ArgumentParser, default: float | None = 1.0) -> None:
+def add_interval_flag(
+    parser: argparse.ArgumentParser, default: float | None = 1.0, usual: float = 1
+) -> None:
     """A command that reads the settings file passes None, to tell when the flag is given."""
     parser.add_argument(
         "--interval",
         type=interval_seconds,
         default=default,
         metavar="SECONDS",
-        help="time between samples (default 1)",
+        help=f"time between samples (default {usual:g})",
     )
 
 

@@ -11,21 +11,30 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpumon.cli import flags, output
+from gpumon.cli import event_flags, flags, output
+from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.documents.codec import dumps
 from gpumon.documents.kinds import document
 from gpumon.errors import GpumonError, UsageError
+from gpumon.observer.events import Event
+from gpumon.observer.observer import Observer
+from gpumon.observer.sources import connect_sources
 from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.sampler import Sampler
 
 if TYPE_CHECKING:
+    from gpumon.recording.job import LiveSummary
     from gpumon.recording.recorder import Recorder
+    from gpumon.report.notifier import Notifier
+
+_Tell = Callable[[Event], object]
 
 TAKES_COMMAND = True
 
@@ -46,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output", metavar="FILE", help="write to this new file, compressed if it ends in .gz"
     )
     parser.add_argument("--no-commands", action="store_true", help="leave command lines out")
+    event_flags.add_event_flags(parser)
 
 
 def _is_csv(arguments: argparse.Namespace) -> bool:
@@ -75,40 +85,50 @@ def _encoder(arguments: argparse.Namespace) -> Callable[[Snapshot], str]:
     return lambda snapshot: dumps(document("snapshot", snapshot))
 
 
-def _print(sampler: Sampler, arguments: argparse.Namespace) -> int:
+def _snapshots(
+    sampler: Sampler, observer: Observer, tell: _Tell, goes_on: Callable[[], bool]
+) -> Iterator[Snapshot]:
+    for snapshot in sampler.stream(_MOST_WAITING, goes_on):
+        for event in observer.add(snapshot):
+            tell(event)
+        yield snapshot
+
+
+def _print(snapshots: Iterable[Snapshot], arguments: argparse.Namespace) -> int:
     encode = _encoder(arguments)
-    for snapshot in islice(sampler.stream(_MOST_WAITING, _has_reader), arguments.count):
+    for snapshot in islice(snapshots, arguments.count):
         if not output.emit(encode(snapshot)):
             break
     return 0
 
 
-def _record(sampler: Sampler, recorder: "Recorder", count: int | None) -> int:
+def _record(snapshots: Iterable[Snapshot], recorder: "Recorder", count: int | None) -> None:
     # Leaving through the `with` blocks gives a compressed file its proper end.
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda number, frame: sys.exit(128 + number))
-    for snapshot in islice(sampler.stream(_MOST_WAITING, lambda: not recorder.failure), count):
+    for snapshot in islice(snapshots, count):
         recorder.add(snapshot)
-    return 0
 
 
 def _watch(
-    sampler: Sampler, recorder: "Recorder | None", words: list[str], inherited: list[int]
+    live: "LiveSummary",
+    recorder: "Recorder | None",
+    words: list[str],
+    inherited: list[int],
+    notifier: "Notifier",
 ) -> int:
     from gpumon.recording.command import NotStartedError, end_as, run_command
-    from gpumon.recording.job import JobWatch
     from gpumon.recording.summary import summary_text
 
     if recorder:
         recorder.on_failure = output.say
-    watch = JobWatch(sampler, recorder)
     try:
-        code = run_command(words, lambda pid: watch.start(), inherited)
+        code = run_command(words, lambda pid: live.start(), inherited)
     except NotStartedError as error:
         output.say(str(error))
         return error.exit_code
-    summary = watch.finish()
+    summary = live.finish(code)
     if recorder and not recorder.failure:
         recorder.on_failure = lambda message: None
         recorder.close()
@@ -118,6 +138,7 @@ def _watch(
     # Each line says whose it is, since it may land in the middle of a job's own log.
     for line in filter(None, summary_text(summary).splitlines()):
         output.say(line)
+    notifier.close()
     return end_as(code)
 
 
@@ -137,19 +158,30 @@ def run(arguments: argparse.Namespace) -> int:
 
         inherited = inherited_descriptors()
     with ExitStack() as stack:
+        notifier = stack.enter_context(closing(event_flags.open_notifier(arguments)))
         sampler = stack.enter_context(closing(flags.open_sampler(arguments)))
         if to_file:
             from gpumon.recording.recorder import Recorder
 
             path, commands = Path(arguments.output), not arguments.no_commands
-            recorder = Recorder(path, sampler.interval, commands, _is_csv(arguments))
+            recorder = Recorder(
+                path, sampler.interval, commands, _is_csv(arguments), arguments.stall_seconds
+            )
             stack.callback(recorder.close)
-        sampler.settled_snapshot(on_wait=output.say)
+        first = sampler.settled_snapshot(on_wait=output.say)
+        tell = partial(notifier.send, host=first.host.name, simulated=first.simulated)
+        observer = Observer(arguments.stall_seconds, sampler.interval, whole_run=bool(words))
+        observer.calibrate(stored_calibrations(first.gpus))
+        connect_sources(observer, sampler)
         if words:
-            return _watch(sampler, recorder, words, inherited)
+            from gpumon.recording.job import LiveSummary
+
+            live = LiveSummary(sampler, observer, tell, recorder)
+            return _watch(live, recorder, words, inherited, notifier)
         if recorder is None:
-            return _print(sampler, arguments)
-        _record(sampler, recorder, arguments.count)
+            return _print(_snapshots(sampler, observer, tell, _has_reader), arguments)
+        snapshots = _snapshots(sampler, observer, tell, lambda: not recorder.failure)
+        _record(snapshots, recorder, arguments.count)
     if recorder.failure:
         raise GpumonError(recorder.failure)
     return 0

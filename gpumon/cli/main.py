@@ -23,6 +23,7 @@ FAILED, USAGE, INTERRUPTED = 1, 2, 130
 COMMANDS = {
     "status": "print one snapshot",
     "why": "say what holds each GPU's work back",
+    "watch": "print events as they happen, and send them on",
     "free": "print free GPUs, or run a command on them",
     "bench": "run bursts without the dashboard",
     "check": "give a verdict on this node's health",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpumon.cli import flags, output, view
 from gpumon.documents.codec import dumps
-from gpumon.recording.diagnosis import QUICK, diagnose_recording
+from gpumon.recording.diagnosis import complete_summary
 from gpumon.recording.reader import Recording
 from gpumon.recording.summary import summary_document, summary_text
 
@@ -58,6 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
             from gpumon.tui.replay.app import Replay
 
             return view.run_app(Replay(recording), arguments)
-        summary.diagnoses, summary.read_percent = diagnose_recording(recording, QUICK)
+        complete_summary(recording, _say_when_slow(path))
     output.emit(dumps(summary_document(summary)) if arguments.json else summary_text(summary))
     return 0

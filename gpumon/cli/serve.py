@@ -17,7 +17,7 @@ from gpumon.diagnosis.limits import Diagnosis
 from gpumon.errors import GpumonError
 from gpumon.health.findings import Finding
 from gpumon.observer.observer import Observer
-from gpumon.observer.sources import calibrate_in_background
+from gpumon.observer.sources import connect_sources
 from gpumon.telemetry.readings import Snapshot
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: stop.set())
     with closing(flags.open_sampler(arguments)) as sampler:
         sampler.listen(latest.add)
-        calibrate_in_background(latest.observer, sampler)
+        connect_sources(latest.observer, sampler)
         # Started without waiting, as a driver that hangs is one of the things to report.
         sampler.start()
         while sampler.latest is None and not stop.wait(0.02):

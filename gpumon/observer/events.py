@@ -25,6 +25,7 @@ EventName = Literal[
 ]
 EventLevel = Literal["info", "warn", "fail"]
 
+STALL_SECONDS = 120.0
 # A condition that comes back within this time of its last event is flapping.
 FLAPPING_SECONDS = 1800.0
 

@@ -13,6 +13,7 @@ from gpumon.telemetry.readings import Gpu, Process, Snapshot
 # A job has ended once it has been on no GPU for this long.
 _ABSENT_SECONDS = 5.0
 _KEPT_ENDED_JOBS, _KEPT_PIDS = 100, 256
+_LONGEST_COMMAND = 500
 
 
 @dataclass
@@ -126,6 +127,7 @@ def _describe(job: Job, by_gpu: Mapping[int, list[Process]], gpus: Mapping[int, 
     processes = [process for listed in by_gpu.values() for process in listed]
     job.user = processes[0].user or job.user
     job.command = processes[0].job_command or processes[0].command or job.command
+    job.command = job.command and job.command[:_LONGEST_COMMAND]
     job.pids = sorted({*job.pids, *(p.pid for p in processes if p.pid)})[-_KEPT_PIDS:]
     job.gpus = sorted({*job.gpus, *by_gpu})
     sizes = [

@@ -13,14 +13,21 @@ from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.timeline import RunDiagnosis
 from gpumon.health.findings import Finding
 from gpumon.observer import alarms
-from gpumon.observer.events import Conditions, Event, EventJob, EventLevel, EventName, job_name
+from gpumon.observer.events import (
+    STALL_SECONDS,
+    Conditions,
+    Event,
+    EventJob,
+    EventLevel,
+    EventName,
+    job_name,
+)
 from gpumon.observer.health import HealthWatch
 from gpumon.observer.jobs import Job, JobTracker
 from gpumon.observer.progress import Progress
 from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
 from gpumon.telemetry.readings import Snapshot
 
-STALL_SECONDS = 120.0
 # Longer than `gpumon why` watches, so that the word on a GPU's row holds still.
 WINDOW_SECONDS = 15.0
 _DIAGNOSIS_EVERY_SECONDS = 4.5
@@ -156,7 +163,7 @@ class Observer:
         # Beside simulated GPUs the host is real, and has no part in their work.
         lasting += [] if snapshot.simulated else alarms.of_host(snapshot.host)
         raised = [alarms.of_finding(finding, jobs) for finding in xids]
-        raised = [xid._replace(key=xid.message, lasting_seconds=0) for xid in raised]
+        raised = [xid._replace(key=(xid.gpus, xid.message), lasting_seconds=0) for xid in raised]
         present = {alarm.key: alarm for alarm in (*raised, *lasting)}
         needed = {key: alarm.lasting_seconds for key, alarm in present.items()}
         for key in self._conditions.update(needed, snapshot.instant):

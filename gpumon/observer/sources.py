@@ -11,7 +11,7 @@ from gpumon.telemetry.sampler import Sampler
 _CALIBRATION_SECONDS = 600.0
 
 
-def calibrate_in_background(observer: Observer, sampler: Sampler) -> None:
+def connect_sources(observer: Observer, sampler: Sampler) -> None:
     """Read the burst history now and then, on a thread: it may lie on a slow file system."""
     due = -math.inf
 

@@ -1,16 +1,20 @@
 """Diagnosing a recording. Of a long one, only evenly spread windows are read."""
 
 import math
+from collections.abc import Callable
 
 from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.diagnosis.diagnose import WINDOW_SECONDS
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.timeline import RunDiagnosis
+from gpumon.observer.observer import Observer
+from gpumon.recording.observed import observe
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
+from gpumon.recording.summary import Summary
 
 # Readings of one GPU, of which some ten thousand are decoded in a second.
-THOROUGH, QUICK = 60_000, 6_000
+THOROUGH, _QUICK = 60_000, 6_000
 
 
 def diagnose_recording(
@@ -36,3 +40,25 @@ def diagnose_recording(
             run.add_window(window, place * step, (place + 1) * step)
             read += len(window)
     return run.finish(), min(100, round(100 * read / samples, 2))
+
+
+def complete_summary(
+    recording: Recording, on_progress: Callable[[], object] = lambda: None
+) -> None:
+    """Add the diagnoses, and the events and jobs of a recording that does not store them.
+
+    Those are worked out from every sample, so that none is missed.
+    """
+    summary, player = recording.summary, Player(recording)
+    if not summary.lacks_events:
+        summary.diagnoses, summary.read_percent = diagnose_recording(recording, _QUICK)
+        return
+    observer = Observer(interval=recording.blocks[0].timeline.interval, whole_run=True)
+    observer.calibrate(stored_calibrations(player.snapshot().gpus))
+    whole = Summary()
+    for snapshot in player.between(-1, player.length):
+        whole.add_observed(observe(observer, snapshot))
+        on_progress()
+    summary.events, summary.jobs = [*whole.events, *observer.finish()], whole.jobs
+    summary.diagnoses = observer.run.finish() if observer.run else []
+    summary.lacks_events = False

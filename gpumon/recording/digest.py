@@ -18,6 +18,7 @@ from gpumon.recording.lines import (
     Sample,
     Seconds,
 )
+from gpumon.recording.observed import Observed, merge
 from gpumon.recording.tally import Tally, tally
 from gpumon.recording.timeline import Timeline
 from gpumon.telemetry.device import CPU, Device
@@ -55,6 +56,8 @@ class Digest(msgspec.Struct, kw_only=True):
     series: dict[str, list[Number]]
     lows: dict[str, list[Number]] | None = None
     means: dict[str, list[Number]] | None = None
+    # None where the recording is older than events are.
+    observed: Observed | None = None
 
     def __post_init__(self) -> None:
         parts = [each for each in (self.series, self.lows, self.means) if each is not None]
@@ -182,6 +185,7 @@ class Digester:
             series=highs,
             lows=lows,
             means=means,
+            observed=merge(sample.observed for sample in samples),
         )
         self.carry_on_from(digest, samples[-1])
         self.samples = []

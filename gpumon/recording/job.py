@@ -1,11 +1,13 @@
-"""Summing up the samples from just before a command starts until just after it ends."""
+"""Sums up a run while it happens, from just before a command starts until just after it ends."""
 
 import threading
+from collections.abc import Callable
 
-from gpumon.diagnosis.achieved import stored_calibrations
-from gpumon.diagnosis.timeline import RunDiagnosis
+from gpumon.observer.events import Event
+from gpumon.observer.observer import Observer
 from gpumon.recording import lines
 from gpumon.recording.digest import Digester
+from gpumon.recording.observed import observe
 from gpumon.recording.recorder import Recorder
 from gpumon.recording.summary import Summary
 from gpumon.telemetry.readings import Snapshot
@@ -15,16 +17,21 @@ _SAMPLES_A_DIGEST = 300
 _SAMPLE_SECONDS = 5
 
 
-class JobWatch:
-    def __init__(self, sampler: Sampler, recorder: Recorder | None) -> None:
-        self._sampler = sampler
-        self._recorder = recorder
+class LiveSummary:
+    def __init__(
+        self,
+        sampler: Sampler,
+        observer: Observer,
+        on_event: Callable[[Event], object],
+        recorder: Recorder | None = None,
+    ) -> None:
+        """The observer is one that keeps the whole run."""
+        self._sampler, self._observer, self._recorder = sampler, observer, recorder
+        self._on_event = on_event
         self._digester = Digester()
         self._summary = Summary()
-        self._diagnosis = RunDiagnosis(
-            stored_calibrations(sampler.latest.gpus if sampler.latest else ())
-        )
         self._sampled = threading.Condition()
+        self._exit_code: int | None = None
         self._finished = False
 
     def start(self) -> None:
@@ -39,21 +46,28 @@ class JobWatch:
             if self._finished:
                 return
             if self._recorder:
-                self._recorder.add(snapshot)
-            self._diagnosis.add(snapshot)
+                self._recorder.add(snapshot, self._exit_code)
+            observed = observe(self._observer, snapshot, self._exit_code)
+            self._summary.add_observed(observed)
             # By way of its line, so that a replay gives the same figures to the last digit.
             if sample := lines.read_line(lines.snapshot_line(snapshot, self._sampler.interval)):
                 self._digester.add(sample)
             if len(self._digester.samples) >= _SAMPLES_A_DIGEST:
                 self._summary.add(self._digester.take())
             self._summary.problems = list(snapshot.problems)
+            for event in observed.events:
+                self._on_event(event)
+            self._finished = self._exit_code is not None
             self._sampled.notify_all()
 
-    def finish(self) -> Summary:
+    def finish(self, exit_code: int | None = None) -> Summary:
+        """Take one more sample, and return the summary."""
         with self._sampled, self._sampler.quickened():
+            self._exit_code = exit_code
             self._sampled.wait(_SAMPLE_SECONDS)
             self._finished = True
         if self._digester.samples:
             self._summary.add(self._digester.take())
-        self._summary.diagnoses = self._diagnosis.finish()
+        self._summary.exit_code = exit_code
+        self._summary.diagnoses = self._observer.run.finish() if self._observer.run else []
         return self._summary

@@ -13,6 +13,7 @@ import msgspec
 from gpumon.bench.results import UNIT_SCALES, Result
 from gpumon.documents import kinds
 from gpumon.documents.codec import DocumentError, dumps, load_document, parse, parse_snapshot, plain
+from gpumon.recording.observed import Observed
 from gpumon.strings import printable
 from gpumon.telemetry.history import GPU_METRICS, HOST_METRICS
 from gpumon.telemetry.readings import Gpu, Host, Process, Snapshot
@@ -60,6 +61,7 @@ class Sample(msgspec.Struct, gc=False):
     host: HostSample
     gpus: tuple[GpuSample, ...] = ()
     interval_seconds: Interval | None = None
+    observed: Observed | None = None
 
 
 class RecordedResult(msgspec.Struct):
@@ -138,13 +140,14 @@ def without_commands(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, gpus=gpus)
 
 
-def snapshot_line(snapshot: Snapshot, interval: float) -> bytes:
+def snapshot_line(snapshot: Snapshot, interval: float, observed: Observed | None = None) -> bytes:
     """The interval tells a gap from an ordinary step, also where bursts quicken the sampling."""
 
     def line(snapshot: Snapshot) -> bytes:
-        return (
-            dumps(kinds.document("snapshot", snapshot, interval_seconds=interval)).encode() + b"\n"
-        )
+        document = kinds.document("snapshot", snapshot, interval_seconds=interval)
+        if observed is not None:
+            document["observed"] = msgspec.to_builtins(observed)
+        return dumps(document).encode() + b"\n"
 
     whole = line(snapshot)
     # Only command lines can make it so long that it would not open again.

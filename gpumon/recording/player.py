@@ -1,5 +1,6 @@
 """A place in a recording, the snapshot there, and the graphs that lead up to it."""
 
+import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,8 @@ from gpumon.telemetry.slices import Extent, Slices
 _MOST_DETAILED_BLOCKS = 16
 # With fewer, a spike in a slice that straddles two columns would often show in both.
 _SLICES_A_COLUMN = 4
+# The players of a recording share its file, and a replay sums it up on another thread.
+_FILE_LOCK = threading.Lock()
 
 
 class Player:
@@ -80,7 +83,8 @@ class Player:
 
     def _read_lines(self, number: int) -> tuple[list[bytes], Slices]:
         block = self.recording.blocks[number]
-        found = block.read()
+        with _FILE_LOCK:
+            found = block.read()
         slices = sample_slices([each for _, each in found], block.timeline) if found else Slices()
         return [line for line, _ in found], slices
 

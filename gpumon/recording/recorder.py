@@ -10,8 +10,11 @@ from pathlib import Path
 
 from gpumon.bench.results import Result
 from gpumon.errors import GpumonError
+from gpumon.observer.events import STALL_SECONDS
+from gpumon.observer.observer import Observer
 from gpumon.recording import lines
 from gpumon.recording.csv_rows import CsvRows
+from gpumon.recording.observed import observe
 from gpumon.recording.writer import OutputFile, RecordingFile
 from gpumon.strings import counted
 from gpumon.telemetry import clock
@@ -22,12 +25,21 @@ _CLOSING_SECONDS = 10
 
 
 class Recorder:
-    def __init__(self, path: Path, interval: float, commands: bool, as_csv: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        interval: float,
+        commands: bool,
+        as_csv: bool = False,
+        stall_seconds: float = STALL_SECONDS,
+    ) -> None:
         # Why the recording is not whole. The listener is told on the recorder's thread.
         self.failure: str | None = None
         self.on_failure: Callable[[str], object] = lambda message: None
         self._interval = interval
         self._commands = commands
+        # It sees just what is recorded, so a replay would conclude the same.
+        self._observer = Observer(stall_seconds, interval)
         self._csv = CsvRows() if as_csv else None
         self._file = OutputFile(path) if as_csv else RecordingFile(path)
         self._waiting: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
@@ -35,11 +47,12 @@ class Recorder:
         self._thread = threading.Thread(target=self._run, name="gpumon-recorder", daemon=True)
         self._thread.start()
 
-    def add(self, snapshot: Snapshot) -> None:
+    def add(self, snapshot: Snapshot, exit_code: int | None = None) -> None:
+        """The last snapshot of a command comes with its exit code."""
         if self.failure:
             return
         if self._waiting.qsize() < _MOST_WAITING:
-            self._waiting.put(partial(self._encode, snapshot))
+            self._waiting.put(partial(self._encode, snapshot, exit_code))
         else:
             self._dropped += 1
 
@@ -61,11 +74,11 @@ class Recorder:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
-    def _encode(self, snapshot: Snapshot) -> bytes:
+    def _encode(self, snapshot: Snapshot, exit_code: int | None) -> bytes:
         if self._csv:
             return self._csv.text(snapshot).encode(errors="replace") + b"\n"
         shown = snapshot if self._commands else lines.without_commands(snapshot)
-        return lines.snapshot_line(shown, self._interval)
+        return lines.snapshot_line(shown, self._interval, observe(self._observer, shown, exit_code))
 
     def _run(self) -> None:
         try:

@@ -1,5 +1,6 @@
 """What each GPU did over a whole run, as JSON and as text."""
 
+import signal
 from collections import deque
 from datetime import datetime
 from typing import Any
@@ -8,16 +9,22 @@ from gpumon import units
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.documents.codec import plain
 from gpumon.documents.kinds import document
+from gpumon.observer.events import Event
+from gpumon.observer.jobs import Job
 from gpumon.recording.digest import Digest
 from gpumon.recording.lines import RecordedResult
+from gpumon.recording.observed import Observed
 from gpumon.recording.tally import Tally
 from gpumon.report import diagnosis, labels
 from gpumon.report.bench.figures import what_ran
+from gpumon.report.events import event_document, event_line
+from gpumon.report.jobs import job_document, job_table, user_documents, user_table
 from gpumon.report.table import aligned
 from gpumon.strings import counted, printable
 from gpumon.telemetry import throttle
 
 _KEPT_BURSTS = 1000
+_MOST_EVENTS = 30
 _HEADINGS = ("GPU", "name", "mean util", "peak memory", "energy", "idle", "throttled", "")
 
 
@@ -37,6 +44,16 @@ class Summary:
         self.diagnoses: list[Diagnosis] = []
         # Of the samples, for the diagnoses.
         self.read_percent = 100.0
+        self.events: list[Event] = []
+        self.jobs: dict[str, Job] = {}
+        self.exit_code: int | None = None
+        # Whether a part of the recording has no stored events, so that they must be worked out.
+        self.lacks_events = False
+
+    def add_observed(self, observed: Observed) -> None:
+        self.events += observed.events
+        self.jobs |= {job.id: job for job in observed.jobs}
+        self.exit_code = observed.exit_code
 
     def add(self, digest: Digest) -> None:
         self.host_name = digest.host_name
@@ -46,6 +63,10 @@ class Summary:
         self.seconds = digest.ends[-1]
         self.covered_seconds += digest.covered_seconds
         self.bursts += digest.bursts
+        if digest.observed is None:
+            self.lacks_events = True
+        else:
+            self.add_observed(digest.observed)
         for tally in digest.gpus:
             self.gpus.setdefault(tally.index, Tally(tally.index)).add(tally)
 
@@ -80,6 +101,7 @@ def _gpu_document(tally: Tally) -> dict[str, Any]:
 def summary_document(summary: Summary) -> dict[str, Any]:
     explained = {each.index: plain(each) for each in summary.diagnoses}
     first, last = summary.times if summary.times and summary.dated else (None, None)
+    code = summary.exit_code
     return document(
         "summary",
         time=first,
@@ -95,6 +117,10 @@ def summary_document(summary: Summary) -> dict[str, Any]:
             for index, tally in sorted(summary.gpus.items())
         ],
         read_percent=summary.read_percent,
+        exit_code=code if code is None or code >= 0 else 128 - code,
+        events=[event_document(e, summary.host_name, summary.simulated) for e in summary.events],
+        jobs=[job_document(job) for job in summary.jobs.values()],
+        users=user_documents(summary.jobs.values()),
         results=[burst.document for burst in summary.bursts],
     )
 
@@ -107,6 +133,28 @@ def _time(seconds: float | None, whole: float) -> str:
     if seconds is None or not whole:
         return units.DASH
     return f"{_duration(seconds)} ({seconds / whole:.0%})" if seconds else "0s"
+
+
+def _slowed_seconds(tally: Tally) -> float | None:
+    """Return the time throttled, without the power cap: a healthy card reaches that at work."""
+    others = [seconds for name, seconds in tally.seconds_by_reason.items() if name != "power_cap"]
+    return tally.throttled_seconds and min(tally.throttled_seconds, sum(others))
+
+
+def _outcome(summary: Summary) -> list[str]:
+    """Return how the run ended, and what went wrong."""
+    lines = []
+    if (code := summary.exit_code) is not None and summary.times:
+        how = f"ended with exit code {code}"
+        if code < 0:
+            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        lines.append(f"The command {how} at {summary.times[1].astimezone():%H:%M:%S}.")
+    alarms = [e for e in summary.events if e.level != "info" or e.event == "resumed"]
+    worst = sorted(alarms, key=lambda event: event.event != "fault")[:_MOST_EVENTS]
+    lines += [event_line(event) for event in sorted(worst, key=lambda event: event.time)]
+    if left := len(alarms) - len(worst):
+        lines.append(f"{counted(left, 'more event')} are in the JSON, and in the replay.")
+    return lines if alarms or not summary.gpus else [*lines, "gpumon saw no warning or fault."]
 
 
 def _row(tally: Tally, covered: float) -> list[str]:
@@ -126,7 +174,7 @@ def _row(tally: Tally, covered: float) -> list[str]:
         units.memory(tally.peak_memory_bytes),
         units.energy(tally.energy_joules),
         _time(tally.idle_seconds, covered),
-        _time(tally.throttled_seconds, covered),
+        _time(_slowed_seconds(tally), covered),
         ", ".join(remarks),
     ]
 
@@ -150,7 +198,9 @@ def _burst_row(burst: RecordedResult) -> list[str]:
 
 def summary_text(summary: Summary) -> str:
     rows = [_row(tally, summary.covered_seconds) for _, tally in sorted(summary.gpus.items())]
-    lines = [_heading(summary)]
+    lines = [_heading(summary), *_outcome(summary), ""]
+    for table in (job_table(summary.jobs.values()), user_table(summary.jobs.values())):
+        lines += [*table, ""] if table else []
     lines += aligned([_HEADINGS, *rows], right={0, 2, 3, 4, 5, 6}) if rows else ["No GPU was seen."]
     explained = [each for each in summary.diagnoses if each.limit not in ("free", "unknown")]
     for first, *rest in diagnosis.paragraphs(explained):

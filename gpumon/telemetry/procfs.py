@@ -14,6 +14,7 @@ _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _DRIVER_MAPPINGS = ("/dev/nvidia", "libdxcore", "/dev/kfd", "/dev/dri/")
 _LONGEST_COMMAND = 4096
 _INTERPRETER = re.compile(r"(python|pypy)[0-9.]*t?")
+_NOTIFICATION_URL = re.compile(r"(--notify[= ])\S+")
 _JOBS = (
     ("slurm {}", re.compile(r"slurm.*?/job_([0-9]+)")),
     # From Slurm 26.05 the cgroup has the job's SLUID, and not its number.
@@ -94,7 +95,9 @@ def read_user(pid: int) -> str | None:
 def read_command(pid: int) -> str | None:
     """This can block on a process that is stuck in the driver."""
     command = (read_text(Path(f"/proc/{pid}/cmdline")) or "").replace("\0", " ").strip()
-    return command[:_LONGEST_COMMAND] or read_text(Path(f"/proc/{pid}/comm"))
+    # gpumon itself may be a job's ancestor, and its notification URLs hold secrets.
+    command = _NOTIFICATION_URL.sub(r"\1…", command[:_LONGEST_COMMAND])
+    return command or read_text(Path(f"/proc/{pid}/comm"))
 
 
 def ancestors(pid: int) -> list[int]:

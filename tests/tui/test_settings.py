@@ -79,7 +79,9 @@ def test_the_theme_and_the_graphs_are_remembered(path):
         terminal.wait_for("╭ Infini")
         terminal.press("q")
         assert terminal.exit_code() == 0
-    assert SettingsFile(path).values == Settings("light", 1, ("memory", "power", "infiniband_rx"))
+    assert SettingsFile(path).values == Settings(
+        "light", None, ("memory", "power", "infiniband_rx")
+    )
     with Terminal([*GPUMON, "--demo"], (120, 36)) as terminal:
         terminal.wait_for(lambda text: "InfiniBand in" in text and "q Quit" in text)
         assert "GPU 0 util" not in terminal.text and terminal.screen.buffer[20][60].bg == "ffffff"

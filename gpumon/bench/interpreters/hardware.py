@@ -34,6 +34,7 @@ class Card:
     # The kind of torch build that drives it.
     backend: str
     compute_capability: tuple[int, int] | None
+    vendor: str | None = None
 
 
 def _has_kernels(architectures: Sequence[str], capability: tuple[int, int]) -> bool:
@@ -70,7 +71,7 @@ class Hardware:
         # After --gpus the list is partial, and an index may seem to name nothing.
         gpus = list(filter(is_visible, snapshot.gpus)) or snapshot.gpus
         cards = (
-            Card(gpu.name, backend, gpu.compute_capability)
+            Card(gpu.name, backend, gpu.compute_capability, gpu.vendor)
             for gpu in gpus
             if (backend := vendor_of(gpu).torch_backend)
         )

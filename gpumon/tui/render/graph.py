@@ -145,7 +145,8 @@ class Graph:
             marks = (_THROTTLE_MARKS[int(e.high)] if e else (" ", "frame") for e in levels)
             body.append([("thr ", "quiet"), *merged(marks)])
         values = _values(board, spec, None if cursor is None else extents[cursor])
-        times = time_labels(board, axis, bursts)
+        events = [e for e in board.events if spec.device.gpu in e.gpus or not e.gpus]
+        times = time_labels(board, axis, bursts, events if board.snapshot else ())
         return [
             _top_border(spec, values, width),
             *([("│", "frame"), *line, ("│", "frame")] for line in body),

@@ -1,13 +1,15 @@
-"""The labels along the bottom of a graph: times, and the names of bursts."""
+"""The labels along the bottom of a graph: times, events and the names of bursts."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 from gpumon import units
+from gpumon.observer.events import Event
 from gpumon.tui.render.lines import Line
 from gpumon.tui.state.axis import Axis
 from gpumon.tui.state.board import Board
 
+EVENT_MARKS = {"info": ("•", "normal"), "warn": ("▲", "warning"), "fail": ("✖", "fault")}
 # An axis that reaches further back than this has clock times.
 _LONGEST_RELATIVE_SECONDS = 610
 _CELLS_PER_TICK = 11
@@ -36,7 +38,9 @@ def _clock_ticks(board: Board, axis: Axis) -> Iterator[tuple[int, str]]:
             yield axis.cell(instant), units.duration(instant)
 
 
-def time_labels(board: Board, axis: Axis, bursts: Sequence[tuple[int, int, str]]) -> Line:
+def time_labels(
+    board: Board, axis: Axis, bursts: Sequence[tuple[int, int, str]], events: Sequence[Event]
+) -> Line:
     """Return a rule as long as the axis. A label that would overlap an earlier one is left out."""
     placed: list[tuple[int, str, str]] = []
 
@@ -51,6 +55,9 @@ def time_labels(board: Board, axis: Axis, bursts: Sequence[tuple[int, int, str]]
     if not board.recorded and (is_relative or not lag):
         place(axis.cells, f" -{units.duration(lag)} " if lag else " now ", "quiet")
     end = placed[0][0] if placed else axis.cells
+    for event in sorted(events, key=lambda event: event.level == "info"):
+        if axis.bounds[0] < (instant := board.instant_of(event)) <= axis.bounds[-1] + 1:
+            place(min(axis.cell(instant), end - 1), *EVENT_MARKS[event.level])
     for first, last, name in reversed(bursts):
         place(min(first, end - len(name)), name.ljust(min(last + 1, end) - first, "━"), "accent")
     start_label = [(0, f"-{units.duration(lag + axis.seconds)}")]

@@ -7,6 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.widgets import Input
 
 from gpumon.recording.reader import Recording
+from gpumon.strings import printable
 from gpumon.tui.app import Dashboard
 from gpumon.tui.replay import transport
 from gpumon.tui.replay.playback import Playback
@@ -15,7 +16,7 @@ from gpumon.tui.screens.timeline import TimelineScreen
 
 _SEEKS_A_WINDOW = 20
 _NEED_A_LIVE_MACHINE = (("benchmarks",), ("check",), ("history",))
-_TRANSPORT_ACTIONS = {"play", "seek", "step", "speed", "jump", "whole_run"}
+_TRANSPORT_ACTIONS = {"play", "seek", "step", "speed", "jump", "whole_run", "event"}
 
 
 class ReplayScreen(MainScreen):
@@ -43,6 +44,8 @@ class Replay(Dashboard):
         Binding("shift+right,full_stop", "step(1)", show=False, priority=True),
         Binding("left_square_bracket", "speed(-1)", show=False, priority=True),
         Binding("right_square_bracket", "speed(1)", show=False, priority=True),
+        Binding("j", "event(1)", "Event", key_display="j k", priority=True),
+        Binding("k", "event(-1)", show=False, priority=True),
         Binding("w", "whole_run", show=False, priority=True),
         Binding("home", "jump(0)", show=False, priority=True),
         Binding("end", "jump(1)", show=False, priority=True),
@@ -83,6 +86,12 @@ class Replay(Dashboard):
 
     def action_jump(self, fraction: float) -> None:
         self.playback.seek(fraction * self.playback.player.length)
+        self.redraw()
+
+    def action_event(self, direction: int) -> None:
+        self.clear_notifications()
+        event = self.playback.jump_to_event(direction)
+        self.notify(printable(event.message) if event else "No further event.", markup=False)
         self.redraw()
 
     def action_speed(self, steps: int) -> None:

@@ -2,11 +2,16 @@
 
 import asyncio
 import math
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 
 from gpumon import units
+from gpumon.errors import GpumonError
+from gpumon.observer.events import Event
 from gpumon.observer.observer import WINDOW_SECONDS
+from gpumon.recording.diagnosis import complete_summary
 from gpumon.recording.lines import RecordedResult
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
@@ -47,6 +52,10 @@ class _ReplayBoard(Board):
         self.live, self.recorded, self.badge = False, True, "REPLAY"
         self.history = _RecordedHistory(playback.player)
         self._playback = playback
+
+    @property
+    def events(self) -> Sequence[Event]:
+        return self._playback.summary.events
 
     def clock_time(self, instant: float) -> datetime | None:
         return super().clock_time(instant) if self._playback.summary.dated else None
@@ -99,6 +108,23 @@ class Playback(Feed):
 
     def start(self, post: Post) -> None:
         self._post = post
+
+        def sum_up() -> None:
+            # The app may end, and the file be closed, while this reads.
+            with suppress(ValueError, RuntimeError, GpumonError):
+                complete_summary(self.player.recording)
+                post(lambda: setattr(self.board, "run_diagnoses", self.summary.diagnoses))
+
+        threading.Thread(target=sum_up, daemon=True).start()
+
+    def jump_to_event(self, direction: int) -> Event | None:
+        """Move to the next event or the one before, and return it."""
+        board, position = self.board, self.player.position
+        ahead = [e for e in board.events if direction * (board.instant_of(e) - position) > 0.5]
+        event = min(ahead, key=lambda e: direction * board.instant_of(e), default=None)
+        if event:
+            self.seek(board.instant_of(event) + 1e-3)
+        return event
 
     def _await_frame(self) -> None:
         def frame() -> None:

@@ -2,19 +2,23 @@
 
 from textual import events
 
+from gpumon.diagnosis.limits import MEANINGS, NO_WORK
+from gpumon.tui.render.device_status import LIMIT_TONES
 from gpumon.tui.render.lines import (
     Line,
     as_many_as_fit,
     fit_line,
     length,
+    merged,
     on_ground,
     share,
     strip_cell,
 )
+from gpumon.tui.render.time_labels import EVENT_MARKS
 from gpumon.tui.replay.playback import Playback
 from gpumon.tui.widgets.canvas import Canvas
 
-ROWS = 2
+ROWS = 3
 _MARGIN = 1
 
 
@@ -29,7 +33,32 @@ class Transport(Canvas):
         self._track: tuple[tuple[str, int], str] | None = None
 
     def paint(self, width: int, height: int) -> list[Line]:
-        return [on_ground(self._controls(width), "on-bar"), self._timeline(width - 2 * _MARGIN)]
+        cells = width - 2 * _MARGIN
+        return [
+            on_ground(self._controls(width), "on-bar"),
+            self._timeline(cells),
+            self._phases(cells),
+        ]
+
+    def _phases(self, cells: int) -> Line:
+        """Name the selected GPU's phases along the track, and mark the run's events on them."""
+        board, seconds = self.board, self._playback.player.length or 1
+        if board.run_diagnoses is None or cells < 1:
+            return [(" Reading the run's phases and events…", "quiet")]
+        row = [(" ", "normal")] * cells
+        own = (gpu for gpu in board.run_diagnoses if gpu.index == board.selected.gpu)
+        for phase in next((gpu.phases for gpu in own), ()):
+            start, end = (
+                round(cells * s / seconds) for s in (phase.start_seconds, phase.end_seconds)
+            )
+            word, end = MEANINGS[phase.limit].word, min(end, cells)
+            text = f"╴{word}" if len(word) < end - start else "╴"
+            ink = "quiet" if phase.limit in NO_WORK else LIMIT_TONES.get(phase.limit, "normal")
+            row[start:end] = [(glyph, ink) for glyph in text.ljust(end - start, "─")[: end - start]]
+        for event in sorted(board.events, key=lambda event: event.level != "info"):
+            fraction = share(board.instant_of(event), seconds) or 0
+            row[round(fraction * (cells - 1))] = EVENT_MARKS[event.level]
+        return [(" " * _MARGIN, "normal"), *merged(row)]
 
     def _controls(self, width: int) -> Line:
         playback, button = self._playback, "accent bold on-selected"

@@ -20,6 +20,7 @@ from gpumon.tui.render.device_status import LIMIT_TONES
 from gpumon.tui.render.lines import Line, length, meter
 from gpumon.tui.render.prose import paragraph
 from gpumon.tui.screens.base import BoardScreen
+from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.page import Page
 from gpumon.tui.widgets.title import TitleBar
@@ -79,10 +80,34 @@ def _diagnosis_lines(group: Sequence[Diagnosis], width: int) -> list[Line]:
     ]
 
 
+def _whole_run_lines(diagnoses: Sequence[Diagnosis], width: int) -> list[Line]:
+    lines = [[(" What held the work back over the whole run. w shows this moment.", "quiet")]]
+    for group in words.alike(diagnoses):
+        lines += [[], *_diagnosis_lines(group, width)]
+        for text in words.timeline(group[0]):
+            lines += paragraph(_INDENT, text, "quiet", width)
+    return lines
+
+
 class WhyScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
     DEFAULT_CSS = "WhyScreen VerticalScroll { scrollbar-size-vertical: 1; }"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,y", "app.pop_screen", "Back")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("w", "whole_run", "Whole run or moment"),
+        Binding("escape,y", "app.pop_screen", "Back"),
+    ]
+
+    def __init__(self, board: Board) -> None:
+        super().__init__(board)
+        # A replay opens at its end, where the job has usually gone.
+        self._is_of_whole_run = board.recorded and board.cursor is None and bool(board.window)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
+        return action != "whole_run" or self.board.recorded
+
+    def action_whole_run(self) -> None:
+        self._is_of_whole_run = not self._is_of_whole_run
+        self.redraw()
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
@@ -91,6 +116,8 @@ class WhyScreen(BoardScreen):
 
     def _write(self, width: int) -> list[Line]:
         board = self.board
+        if board.run_diagnoses and self._is_of_whole_run:
+            return _whole_run_lines(board.run_diagnoses, width)
         if not board.diagnoses:
             why_not = "A burst is running." if board.running_burst else "Still watching."
             return [[], [(f" {why_not if board.gpus else 'There is no GPU.'}", "quiet")]]

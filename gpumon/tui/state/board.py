@@ -43,6 +43,8 @@ class Board:
         # The seconds that a graph spans. With None, each column is one sample.
         self.window: float | None = None
         self.diagnoses: dict[int, Diagnosis] = {}
+        # In a replay, those of the whole run, once they have been worked out.
+        self.run_diagnoses: list[Diagnosis] | None = None
         # The one on show, which while paused is not the latest.
         self.snapshot: Snapshot | None = None
         self.readings: dict[Device, Reading] = {}
@@ -154,6 +156,11 @@ class Board:
         return (
             self.snapshot.time + timedelta(seconds=instant - self.snapshot.instant)
         ).astimezone()
+
+    def instant_of(self, event: Event) -> float:
+        """Return where on the time axis an event lies."""
+        assert self.snapshot
+        return self.snapshot.instant + (event.time - self.snapshot.time).total_seconds()
 
     def step_window(self, steps: int) -> None:
         usual = _USUAL_SAMPLES * self.interval

@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from gpumon.observer.sources import calibrate_in_background
+from gpumon.observer.events import STALL_SECONDS, Event
+from gpumon.observer.observer import Observer
+from gpumon.observer.sources import connect_sources
+from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.sampler import Sampler
 from gpumon.tui.state.board import Board
 
@@ -25,15 +28,21 @@ class Feed:
 
 
 class LiveFeed(Feed):
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, stall_seconds: float = STALL_SECONDS) -> None:
         super().__init__(Board(sampler.interval, sampler.simulated))
+        self.board.observer = Observer(stall_seconds, sampler.interval)
+        self.on_event: Callable[[Event], object] = lambda event: None
         self._sampler = sampler
 
     def start(self, post: Post) -> None:
-        self._sampler.listen(lambda snapshot: post(partial(self.board.add, snapshot)))
-        calibrate_in_background(self.board.observer, self._sampler)
+        self._sampler.listen(lambda snapshot: post(partial(self._add, snapshot)))
+        connect_sources(self.board.observer, self._sampler)
         if self._sampler.latest:
-            self.board.add(self._sampler.latest)
+            self._add(self._sampler.latest)
+
+    def _add(self, snapshot: Snapshot) -> None:
+        for event in self.board.add(snapshot):
+            self.on_event(event)
 
     def read_links_of(self, index: int | None) -> None:
         self._sampler.on_show = index

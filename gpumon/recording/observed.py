@@ -1,0 +1,42 @@
+"""What an observer concluded at one snapshot, as a recording stores it beside that snapshot.
+
+A long recording then opens with all its events and jobs, without being read sample by sample.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from gpumon.observer.events import Event
+from gpumon.observer.jobs import Job
+from gpumon.observer.observer import Observer
+from gpumon.telemetry.readings import Snapshot
+
+
+class Observed(msgspec.Struct, omit_defaults=True):
+    events: list[Event] = []
+    # The totals so far of the jobs that run, or have just ended.
+    jobs: list[Job] = []
+    # Of the command under `gpumon log --`, at its last snapshot. Negative for a signal.
+    exit_code: int | None = None
+
+
+def observe(observer: Observer, snapshot: Snapshot, exit_code: int | None = None) -> Observed:
+    """Give the observer its next snapshot. With an exit code, that is the last one."""
+    before = observer.jobs
+    events = observer.add(snapshot)
+    events = events if exit_code is None else [*events, *observer.finish()]
+    return Observed(
+        events, list({job.id: job for job in before + observer.jobs}.values()), exit_code
+    )
+
+
+def merge(parts: Iterable[Observed | None]) -> Observed | None:
+    """Join what was concluded at several snapshots, in their order."""
+    if not (known := [part for part in parts if part is not None]):
+        return None
+    return Observed(
+        [event for part in known for event in part.events],
+        list({job.id: job for part in known for job in part.jobs}.values()),
+        known[-1].exit_code,
+    )
