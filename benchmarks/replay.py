@@ -12,6 +12,7 @@ import re
 import subprocess
 import tempfile
 import time
+import zlib
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
@@ -20,7 +21,7 @@ import psutil
 
 from benchmarks.rig import GPUMON, stand_in
 from gpumon.documents.codec import parse_snapshot, timestamp
-from gpumon.recording import members
+from gpumon.recording import checksums, members
 from gpumon.recording.blocks import stored_digest
 from gpumon.recording.csv_rows import CsvRows
 from gpumon.recording.writer import RecordingFile
@@ -116,7 +117,7 @@ def lengthen(source, path, seconds):
                 starts=[each + shift for each in digest.starts],
                 ends=[each + shift for each in digest.ends],
             )
-            line = msgspec.json.encode(digest) + b"\n"
+            line = checksums.sealed(msgspec.json.encode(digest), zlib.crc32(data))
             file.write(data + (members.digest_member(line) if compressed else line))
             position, place = digest.ends[-1], place + 1
 

@@ -40,6 +40,8 @@ class Digest(msgspec.Struct, kw_only=True):
     lines: int = 0
     text_bytes: int = 0
     stored_bytes: int = 0
+    # The CRC-32 of the block as it is stored. Early releases wrote none.
+    stored_crc: int | None = None
     host_name: str
     simulated: bool
     samples: int

@@ -10,19 +10,23 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from gpumon.documents.codec import DocumentError, NewerSchemaError
+from gpumon.documents.codec import NewerSchemaError
 from gpumon.errors import GpumonError, UsageError
-from gpumon.recording import blocks, complaints, members
+from gpumon.recording import blocks, checksums, complaints, members
 from gpumon.recording.blocks import Block
 from gpumon.recording.complaints import LeftOut, UnreadableError, at_line
 from gpumon.recording.digest import BLOCK_BYTES, Digest, Digester
-from gpumon.recording.lines import LONGEST_LINE_BYTES, RecordedResult, Sample, read_line
+from gpumon.recording.lines import LONGEST_LINE_BYTES, RecordedResult, Sample
 from gpumon.recording.summary import Summary
 from gpumon.telemetry.slices import Slices, power_of_two
 
 _HEAD_BYTES = 2**16
 _MOST_SLICES = 4096
 _MOST_LINES_BEFORE_A_SNAPSHOT = 1000
+_DAMAGED_GZIP = (
+    "The compressed data is damaged or cut off, so samples are missing, and those just before the "
+    "gap may be wrong."
+)
 _FOREIGN = {
     (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"): "it is a workbook or a zip archive. Save it as CSV.",
     (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "gpumon unpacks only gzip. Unpack it first.",
@@ -30,7 +34,7 @@ _FOREIGN = {
 
 
 class Recording:
-    """Without `graphs`, there is no `overview`. `on_block` follows the reading."""
+    """An open recording or log. `graphs` fills `overview`, and `on_block` reports progress."""
 
     def __init__(
         self,
@@ -48,12 +52,16 @@ class Recording:
         self._on_block = on_block
         self._digester = Digester()
         self._line = 0
+        self._is_damaged = False
+        # A reason to refuse the file, unless damage turns out to explain the line.
+        self._refusal: UnreadableError | None = None
         self._spool: IO[bytes] | None = None
         self._files = ExitStack()
         with ExitStack() as on_failure:
             on_failure.push(self._files)
             try:
-                self._read(self._files.enter_context(path.open("rb", _HEAD_BYTES)), interval)
+                file = self._files.enter_context(path.open("rb", _HEAD_BYTES))
+                self._read(file, interval, path.suffix.lower() == ".gz")
             except OSError as error:
                 raise GpumonError(f"Could not read {path}: {error.strerror}.") from error
             except UnreadableError as error:
@@ -63,18 +71,21 @@ class Recording:
     def close(self) -> None:
         self._files.close()
 
-    def _read(self, file: IO[bytes], interval: float | None) -> None:
+    def _read(self, file: IO[bytes], interval: float | None, named_gz: bool) -> None:
         head = file.read(len(members.MAGIC))
-        compressed, parts = head == members.MAGIC, members.pieces(file, head)
+        compressed = head == members.MAGIC or (named_gz and head == b"\0\0")
+        parts = members.pieces(file, head)
         if compressed:
-            parts = self._until_damage(members.inflated(parts))
+            parts = members.inflated(parts, self._note_damage)
         head = b""
         while len(head) < _HEAD_BYTES and (part := next(parts, None)) is not None:
             head += part
         for magics, complaint in _FOREIGN.items():
             if head.startswith(magics):
                 raise UnreadableError(complaint)
-        encoding, text = json.detect_encoding(head), members.as_file(chain([head], parts))
+        # Zeros at the very start are damage, and no sign of UTF-32.
+        encoding = "utf-8" if head.startswith(bytes(4)) else json.detect_encoding(head)
+        text = members.as_file(chain([head], parts))
         opening = head.decode(encoding, "replace").lstrip()
         if not opening:
             raise UnreadableError(" ".join(self.summary.problems) or "it is empty.")
@@ -90,33 +101,31 @@ class Recording:
             self._scan(map(str.encode, iter(lambda: wide.readline(LONGEST_LINE_BYTES + 1), "")))
         elif file.seekable():
             self.summary.problems.clear()
+            self._is_damaged = False
             self._read_in_place(file, compressed)
         else:
             self._scan(blocks.lines_of(text))
 
-    def _until_damage(self, parts: Iterator[bytes]) -> Iterator[bytes]:
-        try:
-            yield from parts
-        except zlib.error:
-            self.summary.problems.append(
-                "The compressed data is damaged, so reading stopped there. "
-                "What comes just before may be wrong."
-            )
+    def _note_damage(self, sentence: str = _DAMAGED_GZIP) -> None:
+        """Report damage that a checksum has proven. Only the first place is named."""
+        if not self._is_damaged:
+            self.summary.problems.append(sentence)
+        self._is_damaged = True
 
     def _read_in_place(self, file: IO[bytes], compressed: bool) -> None:
         offset = self._leap(file, compressed)
         file.seek(offset)
         if compressed:
-            text = members.as_file(self._until_damage(members.inflated(members.pieces(file))))
+            text = members.as_file(members.inflated(members.pieces(file), self._note_damage))
             self._scan(blocks.lines_of(text))
         else:
             self._scan(blocks.lines_of(file), file, offset)
 
     def _leap(self, file: IO[bytes], compressed: bool) -> int:
-        """Take the stored digests for as long as they follow each other. Where they stop."""
+        """Take the stored digests while their blocks are intact, and return the offset reached."""
         offset, last = 0, None
-        while found := blocks.stored_digest(file, offset, compressed):
-            digest, end = found
+        while stored := blocks.stored_digest(file, offset, compressed):
+            digest, end = stored
             timeline = digest.timeline
             if (timeline.time is None, timeline.position) != (last is None, self.summary.seconds):
                 break
@@ -132,27 +141,34 @@ class Recording:
         return offset
 
     def _scan(self, lines: Iterator[bytes], file: IO[bytes] | None = None, offset: int = 0) -> None:
-        """Without a plain `file` to come back to, the lines are kept in a temporary one."""
+        """Read line by line. Without a plain `file` to come back to, keep a temporary copy."""
         digester, left_out, size = self._digester, LeftOut(), 0
         host = self.summary.host_name if self.summary.samples else None
         kept: list[bytes] = []
-        for line in lines:
+        checker = checksums.BlockChecker()
+        for whole_line in lines:
             self._line += 1
-            size += len(line)
-            if item := self._item(line, left_out):
+            size += len(whole_line)
+            if checker.ends_damaged_block(whole_line):
+                self._note_damage(
+                    f"The block that ends at line {self._line} is damaged: its checksum differs, "
+                    "so some of its values may be wrong."
+                )
+            line, item = self._read_line(whole_line, host, left_out)
+            if item:
                 digester.add(item)
             if not isinstance(item, Sample):
                 if host is None and self._line > _MOST_LINES_BEFORE_A_SNAPSHOT:
                     break
                 continue
-            if host is not None and item.host.name != host:
-                raise complaints.another_host(self._line, item.host.name, host)
             host = item.host.name
             if file is None:
                 kept.append(line)
             if size >= BLOCK_BYTES:
                 self._end_block(file, offset, kept)
                 offset, size, kept = offset + size, 0, []
+        if self._refusal and not (self._is_damaged and host is not None):
+            raise self._refusal
         if digester.samples:
             self._end_block(file, offset, kept)
         if not self.summary.samples:
@@ -163,16 +179,23 @@ class Recording:
         self.summary.bursts += digester.take_bursts()
         self.summary.problems += left_out.sentences()
 
-    def _item(self, line: bytes, left_out: LeftOut) -> Sample | RecordedResult | None:
-        if len(line) > LONGEST_LINE_BYTES:
+    def _read_line(
+        self, line: bytes, host: str | None, left_out: LeftOut
+    ) -> tuple[bytes, Sample | RecordedResult | None]:
+        """Return the readable part of a line and what it holds, and note what is wrong with it."""
+        if len(line) > LONGEST_LINE_BYTES and b"\0" not in line:
             raise complaints.too_long(self._line)
-        try:
-            return read_line(line)
-        except NewerSchemaError as error:
-            raise at_line(self._line, f"{error}. A newer gpumon wrote it: upgrade.") from None
-        except DocumentError as error:
+        line, item, error = blocks.read_or_salvage(line)
+        refusal = None
+        if error:
             left_out.add(self._line, str(error) if line.endswith(b"\n") else "it is cut short")
-            return None
+        if isinstance(error, NewerSchemaError):
+            refusal = at_line(self._line, f"{error}. A newer gpumon wrote it: upgrade.")
+        elif isinstance(item, Sample) and host not in (None, item.host.name):
+            refusal = complaints.another_host(self._line, item.host.name, host or "")
+            left_out.add(self._line, "it names another host")
+        self._refusal = self._refusal or refusal
+        return line, None if refusal else item
 
     def _end_block(self, file: IO[bytes] | None, offset: int, lines: list[bytes]) -> None:
         if file:
@@ -192,7 +215,8 @@ class Recording:
 
     def _add(self, digest: Digest, file: IO[bytes], offset: int, compressed: bool) -> Block:
         self.summary.add(digest)
-        block = Block(file, offset, compressed, digest.samples, digest.timeline, digest.ends[-1])
+        end, host = digest.ends[-1], digest.host_name
+        block = Block(file, offset, compressed, digest.samples, digest.timeline, end, host)
         self.blocks.append(block)
         if self._graphs:
             self.overview.extend(digest.slices() or block.slices(digest.slice_seconds))

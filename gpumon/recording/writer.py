@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gpumon.errors import GpumonError, UsageError
-from gpumon.recording import members
+from gpumon.recording import checksums, members
 from gpumon.recording.digest import BLOCK_BYTES, Digester
 from gpumon.recording.lines import Sample, read_line
 
@@ -38,6 +38,7 @@ class OutputFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = 0
+        self._stored_crc = 0
         self.compressed = path.suffix.lower() == ".gz"
         self._descriptor = _create(path)
         self._member: zlib._Compress | None = None
@@ -66,6 +67,7 @@ class OutputFile:
             self._put(member.flush())
 
     def _put(self, data: bytes) -> None:
+        self._stored_crc = zlib.crc32(data, self._stored_crc)
         try:
             while data:
                 written = os.write(self._descriptor, data)
@@ -85,12 +87,13 @@ class RecordingFile(OutputFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._digester = Digester()
-        self._start = self._lines = self._text_bytes = 0
+        self._start = self._lines = self._text_bytes = self._text_crc = 0
 
     def write(self, text: bytes) -> None:
         super().write(text)
         self._lines += 1
         self._text_bytes += len(text)
+        self._text_crc = zlib.crc32(text, self._text_crc)
         # Read back, so that a stored digest is the very one that a reader would work out.
         if item := read_line(text):
             self._digester.add(item)
@@ -101,7 +104,8 @@ class RecordingFile(OutputFile):
         self._end_member()
         digest = self._digester.take()
         digest.lines, digest.text_bytes = self._lines, self._text_bytes
-        digest.stored_bytes = self.size - self._start
-        line = msgspec.json.encode(digest) + b"\n"
+        digest.stored_bytes, digest.stored_crc = self.size - self._start, self._stored_crc
+        line = checksums.sealed(msgspec.json.encode(digest), self._text_crc)
         self._put(members.digest_member(line) if self.compressed else line)
         self._start, self._lines, self._text_bytes = self.size, 0, 0
+        self._stored_crc = self._text_crc = 0

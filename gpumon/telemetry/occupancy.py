@@ -62,7 +62,11 @@ def use_of(part: Gpu | Instance) -> Use | None:
         uses = {use_of(each) for each in part.instances}
         return "busy" if "busy" in uses else None if None in uses else "free"
     if isinstance(part, Instance) or part.utilization_percent is None:
-        return "busy" if occupied else "free" if known else None
+        # Without a list of processes, even a little used memory may be a job's.
+        is_empty = known and (
+            part.processes is not None or unexplained_bytes(part) < _CONTEXT_BYTES
+        )
+        return "busy" if occupied else "free" if is_empty else None
     load = max(part.utilization_percent, part.encoder_percent or 0, part.decoder_percent or 0)
     unseen = not known or part.processes is None or unexplained_bytes(part) >= _CONTEXT_BYTES
     if load >= WORKING_PERCENT and (occupied or unseen):

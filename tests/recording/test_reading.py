@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpumon.errors import GpumonError
-from gpumon.recording import lines, reader
+from gpumon.recording import blocks, lines, reader
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
 from gpumon.telemetry import history
@@ -74,7 +74,7 @@ def test_any_sample_can_be_reached_in_every_form(recorded_job):
 @pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
 def test_stored_digests_spare_reading_the_lines(tmp_path, monkeypatch, name):
     path, read = write(tmp_path / name, job()), []
-    monkeypatch.setattr(reader, "read_line", lambda line: read.append(1) or lines.read_line(line))
+    monkeypatch.setattr(blocks, "read_line", lambda line: read.append(1) or lines.read_line(line))
     assert summary_of(path)["samples"] == 301
     assert len(read) < 20
 

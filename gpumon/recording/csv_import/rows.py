@@ -15,6 +15,9 @@ from gpumon.recording.summary import Summary
 
 _MOST_LINES_BEFORE_THE_HEADING = 50
 _TOTALS = re.compile(r'"?(grand total|total|sum|average|mean|max|min)\b:?"?\s*[,;\t|]', re.I)
+_SMI_TIME = r"[0-9]{4}/[0-9]{2}/[0-9]{2} [0-9]{2}:"
+# A row of nvidia-smi's that a crash cut off, with the next run's first row on the same line.
+_GLUED_ROWS = re.compile(rf"{_SMI_TIME}.{{0,400}}?(?<![,;] )(?<![,;\t\"])(?={_SMI_TIME})")
 _UNIT_ENDINGS = (" W\n", " MiB\n", " MHz\n", " %\n")
 
 
@@ -30,7 +33,7 @@ class Row(NamedTuple):
 def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
     read = partial(text.readline, LONGEST_LINE_BYTES + 1)
     for number, line in enumerate(iter(read, ""), 1):
-        if len(line) > LONGEST_LINE_BYTES:
+        if len(line) > LONGEST_LINE_BYTES and "\0" not in line:
             raise complaints.too_long(number)
         # A cell in quotes may hold a line break.
         while line.count('"') % 2 and len(line) < 4096 and (more := read()):
@@ -68,12 +71,21 @@ def _is_cut(line: str, with_units: bool) -> bool:
 def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
     lines = _lines(text)
     heading, with_units = _first_heading(lines, timed), False
-    clock, left_out, found = times.Clock(), LeftOut(), False
-    headed, told_of_error = True, False
-    for number, line in lines:
+    clock, left_out, has_rows = times.Clock(), LeftOut(), False
+    headed, told_of_error, told_of_zeros = True, False, False
+    for number, whole_line in lines:
+        # A power cut leaves zeros, and the next run appends its rows to them.
+        _, zeros, line = whole_line.rpartition("\0")
+        if zeros and not told_of_zeros:
+            remark = "the file is damaged by NUL bytes, as after a power cut. Rows may be missing."
+            summary.problems.append(f"Line {number}: {remark}")
+            told_of_zeros = True
         headed = headed or line == heading.line
-        if line == heading.line or not line.strip(' \t\n,;|"`\x00\x1a') or line.startswith("# "):
+        if line == heading.line or not line.strip(' \t\n,;|"`\x1a') or line.startswith("# "):
             continue
+        if glued := _GLUED_ROWS.match(line):
+            left_out.add(number, "its first row is cut short")
+            line = line[glued.end() :]
         if _TOTALS.match(line):
             left_out.add(number, "it sums up other rows")
             continue
@@ -93,7 +105,7 @@ def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
                         remark = f"a GPU could not be read: {quoted(excuse)}."
                         summary.problems.append(f"Line {number}: {remark}")
                     told_of_error = True
-                if not found and clock.doubt:
+                if not has_rows and clock.doubt:
                     doubt = f"{quoted(heading.time(cells))} {clock.doubt}"
                     summary.problems.append(f"Line {number}: {doubt}, so no date is shown.")
                     summary.dated = False
@@ -101,19 +113,21 @@ def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
                     remark = f"{heading.in_fractions} has lost its % sign, so 1 was read as 100%."
                     summary.problems.append(f"Line {number}: {remark}")
                     heading.in_fractions = None
-                found, with_units = True, with_units or line.endswith(_UNIT_ENDINGS)
+                has_rows, with_units = True, with_units or line.endswith(_UNIT_ENDINGS)
                 headed = False
                 yield row
                 continue
         if heading_in(line):
             heading, headed = _first_heading(iter([(number, line)]), timed), True
-        elif not line.endswith("\n") and found and len(cells) <= heading.width:
+        elif not line.endswith("\n") and has_rows and len(cells) <= heading.width:
             left_out.add(number, "it is cut short")
+        elif complaint and zeros:
+            left_out.add(number, "its start is lost")
         elif complaint:
             raise at_line(number, complaint)
         else:
             left_out.add(number, f"{quoted(line.strip())} has too few cells")
-    if not found:
+    if not has_rows:
         raise UnreadableError(" ".join(["it has a heading, but no rows.", *left_out.sentences()]))
     summary.problems += left_out.sentences()
 
