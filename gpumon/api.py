@@ -22,8 +22,8 @@ from gpumon.documents.codec import DocumentError, load_document, parse, parse_sn
 from gpumon.errors import GpumonError, UsageError
 from gpumon.fleet import parent_watch
 from gpumon.health.findings import Finding, Verdict
-from gpumon.sharing import choice
-from gpumon.sharing.search import Request, Search
+from gpumon.sharing.obstacles import Request
+from gpumon.sharing.search import Search
 from gpumon.telemetry import claims
 from gpumon.telemetry.demo import DemoSource
 from gpumon.telemetry.machine import open_source
@@ -112,11 +112,13 @@ def diagnose(snapshots: Iterable[Snapshot]) -> list[Diagnosis]:
 class Claimed(list[Gpu]):
     """GPUs that this process has claimed, until it ends, `release()` or the end of a `with`."""
 
-    def __init__(self, gpus: Iterable[Gpu], names: claims.Names) -> None:
+    def __init__(
+        self, gpus: Iterable[Gpu], names: claims.SocketNames, variables: Mapping[str, str | None]
+    ) -> None:
         super().__init__(gpus)
         self.release = names.close
         # To add to the environment before CUDA starts.
-        self.environment = dict(choice.variables(self))
+        self.environment = {name: value for name, value in variables.items() if value is not None}
 
     def __enter__(self) -> "Claimed":
         return self
@@ -131,14 +133,14 @@ def free(
     """Claim `n` free, healthy GPUs, as `gpumon free` does. Too few raise `GpumonError`."""
     if n < 1:
         raise UsageError(f"n is {n}. Ask for one GPU or more.")
-    began, request, names = time.time(), Request(n, memory_bytes, wait), claims.Names()
+    began, request, names = time.time(), Request(n, memory_bytes, wait), claims.SocketNames()
     with closing(_open(gpus, demo)) as sampler:
         sampler.settled_snapshot()
         answer = Search(sampler, request, began).run(names, lambda answer: None)
     if not answer.chosen:
         reasons = (each.message for each in answer.obstacles)
-        raise GpumonError(" ".join([answer.shortage(request), *reasons]))
-    return Claimed(answer.chosen, names)
+        raise GpumonError(" ".join([answer.shortage, *reasons]))
+    return Claimed(answer.chosen, names, answer.variables)
 
 
 def _command(words: list[str], options: Mapping[str, object]) -> dict[str, Any]:

@@ -55,7 +55,9 @@ def isolated(request, monkeypatch, tmp_path, tmp_path_factory):
     for name in ("NO_COLOR", "COLORFGBG", "LC_ALL", "LC_CTYPE", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
     if not request.node.get_closest_marker("gpu"):
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        for name in list(os.environ):
+            if name.startswith("SLURM_") or name.endswith("_VISIBLE_DEVICES"):
+                monkeypatch.delenv(name)
         monkeypatch.setenv(ROOT_VARIABLE, str(tmp_path / "root"))
         # The loader stops at a file of the right name, even one that is no library.
         decoy = tmp_path_factory.getbasetemp() / "no-driver"

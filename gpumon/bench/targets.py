@@ -66,7 +66,7 @@ class Target:
         )
 
 
-def is_sidelined(gpu: Gpu, gpus: Sequence[Gpu]) -> bool:
+def is_spare_integrated_gpu(gpu: Gpu, gpus: Sequence[Gpu]) -> bool:
     """A CPU's own graphics beside a real card, which is left out unless it is asked for alone."""
     return gpu.integrated and not all(each.integrated for each in gpus)
 

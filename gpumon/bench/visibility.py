@@ -8,7 +8,7 @@ from gpumon.telemetry.variables import Visibility
 from gpumon.telemetry.vendors import vendor_of
 
 
-def same_vendor(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
+def _same_vendor(gpu: Gpu, gpus: Sequence[Gpu]) -> list[Gpu]:
     return [other for other in gpus if other.vendor == gpu.vendor]
 
 
@@ -28,4 +28,26 @@ def visibility(
     variables = vendor_of(gpu).variables
     if variables is None:
         return "visible"
-    return variables.visibility(gpu, instance, same_vendor(gpu, gpus), environment)
+    return variables.visibility(gpu, instance, _same_vendor(gpu, gpus), environment)
+
+
+def is_restricted(gpu: Gpu) -> bool:
+    """Return whether any variable that chooses among this vendor's GPUs is set."""
+    variables = vendor_of(gpu).variables
+    return variables is not None and any(name in os.environ for name in variables.names)
+
+
+def naming_problem(gpu: Gpu, gpus: Sequence[Gpu], by_index: bool) -> str | None:
+    """Explain why the variables might give a command another GPU than this one, if so."""
+    variables = vendor_of(gpu).variables
+    return variables.naming_problem(gpu, _same_vendor(gpu, gpus), by_index) if variables else None
+
+
+def variables_for(
+    chosen: Sequence[Gpu], gpus: Sequence[Gpu], by_index: bool = False
+) -> dict[str, str | None]:
+    """Return the variables that show a command only the chosen GPUs. None unsets a variable."""
+    variables = vendor_of(chosen[0]).variables
+    if variables is None:
+        return {}
+    return variables.for_command(chosen, _same_vendor(chosen[0], gpus), os.environ, by_index)

@@ -9,7 +9,7 @@ from gpumon.bench.catalogue import BENCHMARKS
 from gpumon.bench.multi_node import Launch, find_launch
 from gpumon.bench.readiness import too_large, why_not
 from gpumon.bench.runner.burst import Burst
-from gpumon.bench.targets import Target, is_sidelined
+from gpumon.bench.targets import Target, is_spare_integrated_gpu
 from gpumon.bench.visibility import visibility
 from gpumon.bench.worker.protocol import Job
 from gpumon.cli import bench_flags, flags, output
@@ -35,7 +35,7 @@ def _targets(snapshot: Snapshot, arguments: argparse.Namespace) -> list[Target]:
         if snapshot.simulated:
             output.say("The demo's GPUs are simulated, so the bursts run on the real CPU.")
         elif snapshot.gpus:
-            gpus = [gpu for gpu in snapshot.gpus if not is_sidelined(gpu, snapshot.gpus)]
+            gpus = [gpu for gpu in snapshot.gpus if not is_spare_integrated_gpu(gpu, snapshot.gpus)]
             return [each for gpu in gpus for each in Target.all_of(gpu, arguments.force)]
         elif arguments.list:
             output.say(f"{snapshot.problems[0]} The list is for the CPU.")

@@ -14,11 +14,11 @@ from gpumon.documents.codec import dumps
 from gpumon.documents.kinds import document
 from gpumon.errors import UsageError
 from gpumon.report.labels import SIMULATED
-from gpumon.sharing import choice
-from gpumon.sharing.search import Answer, Request, Search
+from gpumon.sharing.frameworks import override_warning
+from gpumon.sharing.obstacles import Request
+from gpumon.sharing.search import Answer, Search
 from gpumon.strings import printable
 from gpumon.telemetry import claims
-from gpumon.telemetry.readings import Gpu
 
 TAKES_COMMAND = True
 _SIZE = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([MGT])(?:i?B)?", re.IGNORECASE)
@@ -48,35 +48,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--wait", action="store_true", help="wait in turn until there are enough")
     parser.add_argument("--uuid", action="store_true", help="print UUIDs in place of indices")
+    parser.add_argument(
+        "--indices",
+        action="store_true",
+        help="give the command indices in place of UUIDs, as vLLM, DeepSpeed and SGLang always get",
+    )
     flags.add_source_flags(parser)
     flags.add_json_flag(parser)
 
 
-def _explain(answer: Answer, request: Request, ending: str = "") -> None:
-    output.say(answer.shortage(request) + ending)
-    for each in answer.obstacles:
-        output.say(each.message)
+def _explain(answer: Answer, ending: str = "") -> None:
+    output.say(answer.shortage + ending)
+    for obstacle in answer.obstacles:
+        output.say(obstacle.message)
 
 
-def _name(gpu: Gpu, by_uuid: bool) -> str:
-    return printable(gpu.uuid) if by_uuid and gpu.uuid else str(gpu.index)
+def _names(answer: Answer, arguments: argparse.Namespace) -> str:
+    """List the chosen GPUs by gpumon's indices, by the runtime's indices, or by UUID."""
+    if arguments.indices and (indices := answer.variables.get("CUDA_VISIBLE_DEVICES")):
+        return indices
+    names = (gpu.uuid if arguments.uuid and gpu.uuid else str(gpu.index) for gpu in answer.chosen)
+    return printable(",".join(names))
 
 
-def _print(answer: Answer, request: Request, arguments: argparse.Namespace) -> int:
+def _print(answer: Answer, arguments: argparse.Namespace) -> int:
     if arguments.json:
-        found = document(
+        result = document(
             "free",
             answer.snapshot,
             chosen=[gpu.index for gpu in answer.chosen],
             available=[gpu.index for gpu in answer.available],
             obstacles=answer.obstacles,
-            message=None if answer.chosen else answer.shortage(request),
+            message=None if answer.chosen else answer.shortage,
         )
-        output.emit(dumps(found))
+        output.emit(dumps(result))
     elif answer.chosen:
-        output.emit(",".join(_name(gpu, arguments.uuid) for gpu in answer.chosen))
+        output.emit(_names(answer, arguments))
     else:
-        _explain(answer, request)
+        _explain(answer)
     return 0 if answer.chosen else 1
 
 
@@ -86,22 +95,32 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError("No command follows `--`. Try `gpumon free -- python train.py`.")
     if words and (arguments.json or arguments.uuid):
         raise UsageError("The command keeps stdout. Leave --json and --uuid out, or the command.")
+    if arguments.uuid and arguments.indices:
+        raise UsageError("--uuid and --indices contradict each other. Give only one of them.")
     from gpumon.recording.command import NotStartedError, end_as, inherited_descriptors, run_command
 
     inherited = inherited_descriptors() if words else ()
-    request = Request(arguments.count, arguments.memory, arguments.wait)
-    with closing(claims.Names()) as held:
+    request = Request(
+        arguments.count, arguments.memory, arguments.wait, words or (), arguments.indices
+    )
+    if warning := override_warning(request.command):
+        output.say(warning)
+    with closing(claims.SocketNames()) as claimed:
         with closing(flags.open_sampler(arguments)) as sampler:
             if sampler.settled_snapshot(on_wait=output.say).simulated:
                 output.say(f"These GPUs are {SIMULATED}.")
-            search = Search(sampler, request, began)
-            answer = search.run(
-                held if words else None, lambda so: _explain(so, request, " Waiting.")
+            answer = Search(sampler, request, began).run(
+                claimed if words else None, on_wait=lambda answer: _explain(answer, " Waiting.")
             )
         if not (words and answer.chosen):
-            return _print(answer, request, arguments)
+            return _print(answer, arguments)
+
+        def extend_claim_to(pid: int) -> None:
+            claimed.announce_claim(answer.chosen, pid)
+            claimed.keep_while_running(pid)
+
         try:
-            code = run_command(words, lambda pid: None, inherited, choice.variables(answer.chosen))
+            code = run_command(words, extend_claim_to, inherited, answer.variables)
         except NotStartedError as error:
             output.say(str(error))
             return error.exit_code

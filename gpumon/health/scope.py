@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpumon.bench.results import Result
-from gpumon.bench.targets import is_sidelined
+from gpumon.bench.targets import is_spare_integrated_gpu
 from gpumon.bench.visibility import visibility
 from gpumon.health.report import OutOfScope, Plan
 from gpumon.telemetry.readings import Gpu, Snapshot
@@ -35,7 +35,7 @@ def divide(
             reason = "--device cpu"
         elif selected.gpu(gpu.index) is None:
             reason = "--gpus"
-        elif is_sidelined(gpu, selected.gpus):
+        elif is_spare_integrated_gpu(gpu, selected.gpus):
             reason = "integrated graphics"
         elif not selected.simulated and _is_hidden(gpu, listed, results):
             reason = "CUDA_VISIBLE_DEVICES"

@@ -91,14 +91,15 @@ def _ignored_signals() -> set[int]:
     return ignored - (_IGNORED_BY_PYTHON - by_shell)
 
 
-def _environment(variables: Mapping[str, str]) -> list[bytes]:
+def _environment(variables: Mapping[str, str | None]) -> list[bytes]:
     """As it was before Python, which sets LC_CTYPE and drops odd or repeated entries."""
     try:
         entries = _proc(os.getpid(), "environ").read_bytes().split(b"\0")[:-1]
     except OSError:
         entries = [name + b"=" + value for name, value in os.environb.items()]
     kept = [each for each in entries if os.fsdecode(each.partition(b"=")[0]) not in variables]
-    return [*kept, *(os.fsencode(f"{name}={value}") for name, value in variables.items())]
+    added = (f"{name}={value}" for name, value in variables.items() if value is not None)
+    return [*kept, *map(os.fsencode, added)]
 
 
 def _is_bare_script(path: str) -> bool:
@@ -111,7 +112,7 @@ def _is_bare_script(path: str) -> bool:
 
 
 def _start(
-    words: Sequence[str], variables: Mapping[str, str], ignored: set[int], blocked: set[int]
+    words: Sequence[str], variables: Mapping[str, str | None], ignored: set[int], blocked: set[int]
 ) -> "subprocess.Popen[bytes]":
     program = shutil.which(words[0])
     if program and _is_bare_script(program):
@@ -145,12 +146,12 @@ def run_command(
     words: Sequence[str],
     on_start: Callable[[int], object],
     inherited: Collection[int],
-    variables: Mapping[str, str] | None = None,
+    variables: Mapping[str, str | None] | None = None,
 ) -> int:
     """The command's exit code, or its fatal signal negated. From here on no signal ends gpumon.
 
     `on_start` is given its PID. The `inherited` descriptors become the command's alone, and
-    `variables` are added to its environment.
+    `variables` are added to its environment, or removed from it where their value is None.
     """
     signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     ignored = _ignored_signals()

@@ -1,165 +1,189 @@
 """Looking for free GPUs, waiting for them in turn, and claiming them."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
 from gpumon.bench.runner.interpreter import Interpreter
+from gpumon.bench.visibility import variables_for
 from gpumon.errors import GpumonError
 from gpumon.health.check import run_check
-from gpumon.health.report import CheckReport, Plan
-from gpumon.sharing.choice import LASTING, Obstacle, choose, obstacle
-from gpumon.strings import counted
-from gpumon.telemetry import claims, procfs
+from gpumon.health.findings import Finding
+from gpumon.health.report import Plan
+from gpumon.sharing.choice import choose, reserve
+from gpumon.sharing.obstacles import Obstacle, Request, find_obstacle, health_obstacle
+from gpumon.strings import counted, printable
+from gpumon.telemetry import claims
 from gpumon.telemetry.occupancy import with_use
 from gpumon.telemetry.readings import Gpu, Snapshot
 from gpumon.telemetry.sampler import Sampler
 
-_POLL_SECONDS = 1.0
-# A GPU that failed the passive rules is looked at again after this long.
+_POLL_SECONDS = 0.5
+# A GPU that failed the passive check is checked again after this long.
 _RECHECK_SECONDS = 60.0
-# Whoever is choosing takes milliseconds, unless it has been stopped.
-_TURN_SECONDS = 2.0
-
-
-@dataclass(frozen=True)
-class Request:
-    count: int = 1
-    memory_bytes: int = 0
-    wait: bool = False
+# A launch chooses in milliseconds. If it takes this long it has been stopped, and others go ahead.
+_LOCK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class Answer:
+    request: Request
+    # The snapshot has the GPUs that --gpus selects, and `all_gpus` has the whole machine.
     snapshot: Snapshot
-    # Empty if there are too few.
+    all_gpus: Sequence[Gpu]
+    # This is empty if too few are available.
     chosen: Sequence[Gpu]
     available: Sequence[Gpu]
     obstacles: Sequence[Obstacle]
 
-    def shortage(self, request: Request) -> str:
-        free, asked = len(self.available), counted(request.count, "GPU")
-        mixed = " They are of different vendors." if free >= request.count else ""
-        listed = counted(len(self.snapshot.gpus), "GPU")
-        said = f"{free} of {listed} {'is' if 1 in (free, len(self.snapshot.gpus)) else 'are'} free"
-        return f"{said}, and this needs {asked}.{mixed}"
+    @property
+    def variables(self) -> dict[str, str | None]:
+        """The variables that give a command the chosen GPUs. None means to unset one."""
+        return variables_for(self.chosen, self.all_gpus, self.request.by_index(self.chosen[0]))
 
+    def enough_without(self, excludes: Callable[[Obstacle], bool]) -> list[Gpu]:
+        """Return the GPUs that have no such obstacle, or none if they could not be enough."""
+        excluded = {obstacle.index for obstacle in self.obstacles if excludes(obstacle)}
+        gpus = [gpu for gpu in self.snapshot.gpus if gpu.index not in excluded]
+        by_vendor = Counter(gpu.vendor for gpu in gpus)
+        return [gpu for gpu in gpus if by_vendor[gpu.vendor] >= self.request.count]
 
-def _failing(gpu: Gpu, health: CheckReport) -> Obstacle | None:
-    found = (each for each in health.findings if each.gpu == gpu.index)
-    bad = next((each for each in found if each.level == "fail" or each.is_gap), None)
-    return Obstacle(gpu.index, "failing", bad.message) if bad else None
+    @property
+    def is_hopeless(self) -> bool:
+        return not self.enough_without(lambda obstacle: obstacle.permanent)
 
-
-def _queued(gpu: Gpu, entries: Sequence[claims.Entry], began: float) -> Obstacle | None:
-    key = claims.key_of(gpu)
-    for entry in sorted(each for each in entries if (each.kind, each.gpu_key) == ("wait", key)):
-        stat = procfs.read_stat(entry.pid)
-        # One that was stopped, as by Ctrl+Z, holds up nobody.
-        if entry.microseconds < round(began * 1e6) and not (stat and stat.state == b"T"):
-            who = entry.as_claim()
-            said = f"{gpu.label} is kept for {who.user} (PID {who.pid}), who has waited longer."
-            return Obstacle(gpu.index, "queued", said)
-    return None
+    @property
+    def shortage(self) -> str:
+        """A message that says how many GPUs are free and how many were asked for."""
+        free, total = len(self.available), len(self.snapshot.gpus)
+        verb = "is" if 1 in (free, total) else "are"
+        needed = counted(self.request.count, "GPU")
+        message = f"{free} of {counted(total, 'GPU')} {verb} free, and this needs {needed}."
+        if free >= self.request.count:
+            message += " They are of different vendors."
+        if self.request.wait and self.is_hopeless:
+            message += " Waiting would not help."
+        return message
 
 
 class Search:
-    """`sampler` has settled. `began` is its place in the queue."""
+    """One request's search. `began` is its time of arrival, which is its place in the queue."""
 
     def __init__(self, sampler: Sampler, request: Request, began: float) -> None:
-        assert sampler.latest
+        assert sampler.latest, "the sampler must have taken its first snapshot"
         if not sampler.latest.gpus:
             raise GpumonError(" ".join(sampler.latest.problems))
         self._sampler, self._request, self._began = sampler, request, began
         self._first = sampler.latest
-        self._health: CheckReport | None = None
+        self._findings: Sequence[Finding] = ()
         self._checked_at = 0.0
+        self._place_in_queue = claims.SocketNames()
+        self._queued_for: set[int] = set()
 
-    def _answer(self, listed: Sequence[Gpu], taken: Sequence[int] = ()) -> Answer:
-        now, entries, health = datetime.now(timezone.utc), claims.entries(), self._health
-        claimed = {each.gpu_key: each for each in entries if each.kind == "claim"}
-        gpus, available, obstacles = [], [], []
-        for gpu in (each for each in listed if self._first.gpu(each.index)):
-            entry = claimed.get(claims.key_of(gpu))
-            gpus.append(gpu := replace(with_use(gpu), claim=entry.as_claim() if entry else None))
-            found = (
-                obstacle(gpu, listed, self._request.memory_bytes, now)
-                or (health and _failing(gpu, health))
-                or _queued(gpu, entries, self._began)
-                or (
-                    gpu.index in taken
-                    and Obstacle(gpu.index, "claimed", f"{gpu.label} is claimed.")
-                )
-            )
-            if found:
-                obstacles.append(found)
-            else:
-                available.append(gpu)
-        doubtful = {each.gpu for each in (health.findings if health else ()) if each.is_alarm}
-        chosen = choose(available, self._request.count, {i for i in doubtful if i is not None})
-        return Answer(
-            replace(self._first, time=now, gpus=tuple(gpus)), chosen, available, obstacles
-        )
+    def run(
+        self, claimed: claims.SocketNames | None, on_wait: Callable[[Answer], object]
+    ) -> Answer:
+        """Find the GPUs, and claim them in `claimed` if it is given.
 
-    def _look(self) -> Sequence[Gpu]:
-        gpus = self._sampler.look().gpus
-        # A GPU with no memory of its own has the host's.
-        first = {gpu.index: gpu for gpu in self._first.gpus if gpu.memory_shared}
-        return [
-            replace(first[g.index], processes=g.processes) if g.index in first else g for g in gpus
-        ]
+        `on_wait` is called once, if the request has to wait.
+        """
+        with closing(self._place_in_queue):
+            answer = self._attempt(claimed)
+            if self._must_wait(answer):
+                on_wait(answer)
+            while self._must_wait(answer):
+                time.sleep(_POLL_SECONDS)
+                answer = self._attempt(claimed)
+            return answer
 
-    def _claim(self, listed: Sequence[Gpu], held: claims.Names) -> Answer:
-        """One at a time, or two could each get half of what they need."""
-        taken: list[int] = []
-        with closing(claims.Names()) as turn:
-            until = time.monotonic() + _TURN_SECONDS
-            while not turn.take("choosing") and time.monotonic() < until:
-                time.sleep(0.01)
-            while (answer := self._answer(listed, taken)).chosen:
-                lost = [g.index for g in answer.chosen if not held.take(f"gpu/{claims.key_of(g)}")]
-                if not lost:
-                    held.announce("claim", answer.chosen, time.time())
-                    break
-                held.close()
-                taken += lost
-        return answer
+    def _must_wait(self, answer: Answer) -> bool:
+        return self._request.wait and not answer.chosen and not answer.is_hopeless
 
-    def _attempt(self, held: claims.Names | None) -> Answer:
-        """The passive check takes a second, so it is made only where it could matter."""
+    def _attempt(self, claimed: claims.SocketNames | None) -> Answer:
         if time.monotonic() > self._checked_at + _RECHECK_SECONDS:
-            self._health = None
-        answer = self._answer(self._look())
+            self._findings = ()
+        answer = self._answer(self._read_gpus())
+        self._queue_for(answer)
+        # The passive check takes a second, so it runs only when it could change the answer.
         if not answer.chosen and (self._request.wait or not answer.available):
             return answer
-        self._health = run_check(
-            self._sampler, Plan(passive=True), Interpreter(), first=self._first
-        )
-        self._checked_at = time.monotonic()
-        return self._claim(self._look(), held) if held else self._answer(self._look())
+        report = run_check(self._sampler, Plan(passive=True), Interpreter(), first=self._first)
+        self._findings, self._checked_at = report.findings, time.monotonic()
+        gpus = self._read_gpus()
+        return self._claim(gpus, claimed) if claimed else self._answer(gpus)
 
-    def run(self, held: claims.Names | None, on_wait: Callable[[Answer], object]) -> Answer:
-        """With `held`, the chosen GPUs are claimed in it."""
-        with closing(claims.Names()) as tickets:
-            answer, told, queued_for = self._answer(self._look()), False, set[int]()
-            while True:
-                never = {each.index for each in answer.obstacles if each.cause in LASTING}
-                broken = {e.index for e in answer.obstacles if e.cause in ("failing", "unusable")}
-                hoped = [gpu for gpu in answer.snapshot.gpus if gpu.index not in never | broken]
-                # One that waits for a repair must not keep the sound GPUs from everybody else.
-                hoped = hoped if self._request.wait and len(hoped) >= self._request.count else []
-                wanted = {gpu.index for gpu in hoped}
-                if queued_for - wanted:
-                    tickets.close()
-                queued_for = wanted
-                tickets.announce("wait", hoped, self._began)
-                answer = self._attempt(held)
-                hopeless = len(answer.snapshot.gpus) - len(never) < self._request.count
-                if answer.chosen or hopeless or not self._request.wait:
-                    return answer
-                if not told:
-                    on_wait(answer)
-                told = True
-                time.sleep(_POLL_SECONDS)
+    def _queue_for(self, answer: Answer) -> None:
+        """Tell later launches which GPUs would suit this one, and how many it needs."""
+        if not self._request.wait:
+            return
+        # A launch that needs a broken GPU must not keep the working ones from everybody else.
+        suitable = answer.enough_without(
+            lambda obstacle: obstacle.permanent or obstacle.cause in ("failing", "unusable")
+        )
+        indices = {gpu.index for gpu in suitable}
+        if indices != self._queued_for:
+            self._place_in_queue.close()
+            self._place_in_queue.announce_wait(suitable, self._request.count, self._began)
+            self._queued_for = indices
+
+    def _read_gpus(self) -> list[Gpu]:
+        """Read every GPU of the machine, also those that --gpus leaves out."""
+        gpus = {gpu.index: with_use(gpu) for gpu in self._sampler.look().gpus}
+        if any(gpu.memory_shared for gpu in gpus.values()):
+            # Only a snapshot fills in the host's memory for a GPU that has none of its own.
+            gpus |= {gpu.index: gpu for gpu in self._sampler.settled_snapshot().gpus}
+        return list(gpus.values())
+
+    def _answer(self, readings: Sequence[Gpu], locked: Sequence[Gpu] = ()) -> Answer:
+        """Choose among the GPUs. Another launch has `locked` some without announcing it yet."""
+        now = datetime.now(timezone.utc)
+        claim_by_key, waiters = claims.claims_and_waiters(self._began)
+        gpus = [replace(gpu, claim=claim_by_key.get(claims.key_of(gpu))) for gpu in readings]
+        selected = [gpu for gpu in gpus if self._first.gpu(gpu.index)]
+        obstacles = {gpu.index: Obstacle.of(gpu, "claimed", "is claimed") for gpu in locked}
+        for gpu in selected:
+            if obstacle := find_obstacle(gpu, gpus, self._request, now) or health_obstacle(
+                gpu, self._findings
+            ):
+                obstacles[gpu.index] = obstacle
+        usable = {gpu.index: gpu for gpu in selected if gpu.index not in obstacles}
+        idle = [
+            gpu
+            for gpu in gpus
+            if gpu.use == "free" and not gpu.claim and not health_obstacle(gpu, self._findings)
+        ]
+        for index, waiter in reserve(idle, waiters, usable).items():
+            if index in usable:
+                who = f"{printable(waiter.user)} (PID {waiter.pid})"
+                predicate = f"is kept for {who}, who has waited longer"
+                obstacles[index] = Obstacle.of(usable.pop(index), "queued", predicate)
+        available = list(usable.values())
+        warned = {f.gpu for f in self._findings if f.is_alarm and f.gpu is not None}
+        return Answer(
+            self._request,
+            replace(self._first, time=now, gpus=tuple(selected)),
+            gpus,
+            choose(available, self._request.count, warned),
+            available,
+            [obstacles[index] for index in sorted(obstacles)],
+        )
+
+    def _claim(self, gpus: Sequence[Gpu], claimed: claims.SocketNames) -> Answer:
+        """Choose and claim. Launches do this in turn, or two could each get half their GPUs."""
+        locked: list[Gpu] = []
+        with closing(claims.SocketNames()) as lock:
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while not lock.take("choosing") and time.monotonic() < deadline:
+                time.sleep(0.01)
+            while (answer := self._answer(gpus, locked)).chosen:
+                lost = [gpu for gpu in answer.chosen if not claimed.lock(gpu)]
+                if not lost:
+                    claimed.announce_claim(answer.chosen)
+                    self._place_in_queue.close()
+                    break
+                claimed.close()
+                locked += lost
+        return answer

@@ -8,67 +8,104 @@ import errno
 import os
 import re
 import socket
+import subprocess
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 from gpumon.errors import GpumonError
 from gpumon.telemetry import procfs, sysfs
 from gpumon.telemetry.readings import Claim, Gpu
 
-Kind = Literal["claim", "wait"]
+_MOST_GPUS = 999
+# Runs in /bin/sh. It waits for its input to close, and then for process $1 to end.
+_KEEPER = """read -r _
+while read -r stat < "/proc/$1/stat"; do
+    case ${stat##*) } in Z*) exit;; esac
+    sleep 0.2 || exit
+done"""
 
 
-class Entry(NamedTuple):
-    kind: str
-    gpu_key: str
-    # Since the epoch. Waiters are served by it.
-    microseconds: int
-    uid: int
+class Waiter(NamedTuple):
+    """A launch in the queue, which needs some number of the GPUs with these keys."""
+
+    user: str
     pid: int
-
-    def as_claim(self) -> Claim:
-        since = datetime.fromtimestamp(self.microseconds // 10**6, timezone.utc)
-        return Claim(procfs.user_name(self.uid), self.pid, since)
+    needs: int
+    gpu_keys: set[str]
 
 
-def _short(text: str) -> str:
+def _checksum(text: str) -> str:
     return f"{crc32(text.encode(errors='replace')):08x}"
 
 
 def key_of(gpu: Gpu) -> str:
-    """The same in every container and job, however they number their GPUs."""
-    return _short(gpu.uuid or gpu.pci_bus_id or gpu.device)
+    """Return a key that is the same in every container, however it numbers its GPUs."""
+    return _checksum(gpu.uuid or gpu.pci_bus_id or gpu.device)
 
 
 def _prefix() -> str:
-    """A stand-in machine has claims of its own."""
-    return "gpumon" if sysfs.root() == Path("/") else f"gpumon-{_short(str(sysfs.root()))}"
+    """Return the start of every name. A stand-in machine has claims of its own."""
+    return "gpumon" if sysfs.root() == Path("/") else f"gpumon-{_checksum(str(sysfs.root()))}"
 
 
-def entries() -> list[Entry]:
+def _announcements() -> list[tuple[int, str, str, int, int, int]]:
+    """Return every process's claims and waits, oldest first.
+
+    Each has its time in microseconds, its kind, the GPU's key, the UID, the PID and the number of
+    GPUs needed. A waiter that gives no number is taken to need all the GPUs that it names.
+    """
     pattern = (
-        rf" @{_prefix()}/(claim|wait)/(\w{{8}})/(\d{{1,16}})/(\d{{1,9}}|[0-3]\d{{9}})/(\d{{1,8}})$"
+        rf" @{_prefix()}/(claim|wait)/(\w{{8}})/(\d{{1,16}})/(\d{{1,9}}|[0-3]\d{{9}})/(\d{{1,8}})"
+        r"(?:/([1-9]\d{0,2}))?$"
     )
-    found = re.findall(pattern, sysfs.read_text(Path("/proc/net/unix")) or "", re.M | re.A)
-    return [Entry(kind, key, *map(int, numbers)) for kind, key, *numbers in found]
+    matches = re.findall(pattern, sysfs.read_text(Path("/proc/net/unix")) or "", re.M | re.A)
+    return sorted(
+        (int(since), kind, key, int(uid), int(pid), int(count or _MOST_GPUS))
+        for kind, key, since, uid, pid, count in matches
+    )
+
+
+def claims_and_waiters(before: float) -> tuple[dict[str, Claim], list[Waiter]]:
+    """Return the claims by GPU key, and the launches that joined the queue before that time.
+
+    Looking up a user's name can block, on a directory server.
+    """
+    claims: dict[str, Claim] = {}
+    queue: dict[tuple[int, int, int, int], set[str]] = {}
+    for microseconds, kind, key, uid, pid, count in _announcements():
+        if kind == "wait" and microseconds < round(before * 1e6):
+            queue.setdefault((microseconds, uid, pid, count), set()).add(key)
+        # A claim names its command too, for the case that the process that made it is killed.
+        elif kind == "claim" and (key not in claims or not procfs.read_stat(claims[key].pid)):
+            since = datetime.fromtimestamp(microseconds // 10**6, timezone.utc)
+            claims[key] = Claim(procfs.user_name(uid), pid, since)
+    return claims, [
+        Waiter(procfs.user_name(uid), pid, count, keys)
+        for (_, uid, pid, count), keys in queue.items()
+        # A launch that was stopped, as by Ctrl+Z, holds up nobody.
+        if not ((stat := procfs.read_stat(pid)) and stat.state == b"T")
+    ]
 
 
 def by_gpu() -> dict[str, Claim]:
-    """This can block, on a directory server."""
-    return {entry.gpu_key: entry.as_claim() for entry in entries() if entry.kind == "claim"}
+    """Return the claims by GPU key."""
+    return claims_and_waiters(before=0)[0]
 
 
-class Names:
-    """Those that this process holds."""
+class SocketNames:
+    """The abstract socket names that this process holds."""
 
     def __init__(self) -> None:
         self._descriptors: list[int] = []
+        self._keeper: subprocess.Popen[bytes] | None = None
 
     def take(self, name: str) -> bool:
-        """False if somebody has it."""
+        """Take the name, or return False if some process already has it."""
         held = socket.socket(socket.AF_UNIX)
         try:
             held.bind(f"\0{_prefix()}/{name}")
@@ -81,10 +118,43 @@ class Names:
         self._descriptors.append(held.detach())
         return True
 
-    def announce(self, kind: Kind, gpus: Sequence[Gpu], seconds: float) -> None:
+    def lock(self, gpu: Gpu) -> bool:
+        """Take the one name that only the GPU's claimant can have, and return whether it could."""
+        return self.take(f"gpu/{key_of(gpu)}")
+
+    def announce_claim(self, gpus: Sequence[Gpu], pid: int | None = None) -> None:
+        owner = f"{round(time.time() * 1e6)}/{os.getuid()}/{pid or os.getpid()}"
         for gpu in gpus:
-            self.take(f"{kind}/{key_of(gpu)}/{round(seconds * 1e6)}/{os.getuid()}/{os.getpid()}")
+            self.take(f"claim/{key_of(gpu)}/{owner}")
+
+    def announce_wait(self, gpus: Sequence[Gpu], count: int, since: float) -> None:
+        for gpu in gpus:
+            self.take(
+                f"wait/{key_of(gpu)}/{round(since * 1e6)}/{os.getuid()}/{os.getpid()}/{count}"
+            )
+
+    def keep_while_running(self, pid: int) -> None:
+        """Keep the names for as long as that process runs, even if this one is killed.
+
+        A small shell holds copies of them. If the command held them itself, it might close them,
+        or leave them to a daemon that outlives it.
+        """
+        with suppress(OSError):
+            self._keeper = subprocess.Popen(
+                ["/bin/sh", "-c", _KEEPER, "claim-keeper", str(pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=self._descriptors,
+                env={"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"},
+                start_new_session=True,
+            )
 
     def close(self) -> None:
+        """Give up every name."""
+        if self._keeper:
+            self._keeper.kill()
+            self._keeper.communicate()
+            self._keeper = None
         while self._descriptors:
             os.close(self._descriptors.pop())

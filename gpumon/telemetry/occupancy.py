@@ -16,21 +16,31 @@ _DRAWING_PERCENT = 30
 SUPERCHIP = re.compile(r"\bG[HB]\d00\b")
 
 
+def _is_idle_mps_server(process: Process) -> bool:
+    """Recognize the server of NVIDIA's Multi-Process Service, which stays when its clients end."""
+    program = (process.command or "").partition(" ")[0].rpartition("/")[2]
+    # Older GPUs count the clients' memory as the server's.
+    return program == "nvidia-cuda-mps-server" and (process.memory_bytes or 0) < _CONTEXT_BYTES
+
+
 def compute_processes(part: Gpu | Instance) -> list[Process]:
-    return [process for process in part.processes or () if process.kind == "compute"]
+    """Return the processes that are somebody's job, unlike a desktop or an idle service."""
+    return [
+        process
+        for process in part.processes or ()
+        if process.kind == "compute" and not _is_idle_mps_server(process)
+    ]
 
 
-def _keeps_pages(gpu: Gpu) -> bool:
-    """A Grace superchip's memory is the kernel's too, which leaves its page cache there."""
-    at_rest = gpu.processes == () and (gpu.utilization_percent or 0) < WORKING_PERCENT
-    return at_rest and bool(SUPERCHIP.search(gpu.name or ""))
+def _is_idle_superchip(gpu: Gpu) -> bool:
+    is_idle = gpu.processes == () and (gpu.utilization_percent or 0) < WORKING_PERCENT
+    return is_idle and bool(SUPERCHIP.search(gpu.name or ""))
 
 
 def unexplained_bytes(part: Gpu | Instance) -> int:
-    """Used memory that no listed process holds, as that of a job in another container."""
-    if isinstance(part, Gpu) and part.memory_shared:
-        return 0
-    if isinstance(part, Gpu) and _keeps_pages(part):
+    """Return the used memory that no listed process holds, such as a job in another container."""
+    # The kernel leaves its page cache in a Grace superchip's GPU memory.
+    if isinstance(part, Gpu) and (part.memory_shared or _is_idle_superchip(part)):
         return 0
     listed = sum(process.memory_bytes or 0 for process in part.processes or ())
     return (part.memory_used_bytes or 0) - listed
@@ -38,6 +48,39 @@ def unexplained_bytes(part: Gpu | Instance) -> int:
 
 def is_occupied(part: Gpu | Instance) -> bool:
     return bool(compute_processes(part)) or unexplained_bytes(part) > UNEXPLAINED_BYTES
+
+
+def use_of(part: Gpu | Instance) -> Use | None:
+    """Decide whether a GPU or MIG instance is free, held or busy. None means that it is unknown.
+
+    Where utilization cannot be read, as under MIG, anything that is occupied counts as busy.
+    """
+    occupied, has_memory = is_occupied(part), part.memory_used_bytes is not None
+    # Without a list of processes, even a little used memory may be a job's.
+    is_empty = has_memory and (
+        part.processes is not None or unexplained_bytes(part) < _CONTEXT_BYTES
+    )
+    if isinstance(part, Instance):
+        return "busy" if occupied else "free" if is_empty else None
+    if part.state != "ok":
+        return None
+    if part.asleep:
+        return "free"
+    if part.instances:
+        uses = {use_of(instance) for instance in part.instances}
+        return "busy" if "busy" in uses else None if None in uses else "free"
+    if part.utilization_percent is None:
+        # The host's memory, which some GPUs share, says nothing about who uses the GPU.
+        return "busy" if occupied else "free" if is_empty and not part.memory_shared else None
+    load = max(part.utilization_percent, part.encoder_percent or 0, part.decoder_percent or 0)
+    may_hide_job = (
+        not has_memory or part.processes is None or unexplained_bytes(part) >= _CONTEXT_BYTES
+    )
+    if load >= WORKING_PERCENT and (occupied or may_hide_job):
+        return "busy"
+    if (load if part.processes else part.sm_active_percent or 0) >= _DRAWING_PERCENT:
+        return "busy"
+    return "held" if occupied else "free" if has_memory or part.processes is not None else None
 
 
 def is_idle(gpu: Gpu) -> bool:
@@ -53,29 +96,7 @@ def is_idle(gpu: Gpu) -> bool:
     return max(load or 0 for load in loads) < WORKING_PERCENT
 
 
-def use_of(part: Gpu | Instance) -> Use | None:
-    """An occupant whose work cannot be read, as under MIG, is taken to be busy."""
-    occupied, known = is_occupied(part), part.memory_used_bytes is not None
-    if isinstance(part, Gpu) and part.state != "ok":
-        return None
-    if isinstance(part, Gpu) and part.instances:
-        uses = {use_of(each) for each in part.instances}
-        return "busy" if "busy" in uses else None if None in uses else "free"
-    if isinstance(part, Instance) or part.utilization_percent is None:
-        # Without a list of processes, even a little used memory may be a job's.
-        is_empty = known and (
-            part.processes is not None or unexplained_bytes(part) < _CONTEXT_BYTES
-        )
-        return "busy" if occupied else "free" if is_empty else None
-    load = max(part.utilization_percent, part.encoder_percent or 0, part.decoder_percent or 0)
-    unseen = not known or part.processes is None or unexplained_bytes(part) >= _CONTEXT_BYTES
-    if load >= WORKING_PERCENT and (occupied or unseen):
-        return "busy"
-    if (load if part.processes else part.sm_active_percent or 0) >= _DRAWING_PERCENT:
-        return "busy"
-    return "held" if occupied else "free" if known or part.processes is not None else None
-
-
 def with_use(gpu: Gpu) -> Gpu:
-    instances = tuple(replace(each, use=use_of(each)) for each in gpu.instances)
+    """Return the GPU with `use` filled in, for it and for its MIG instances."""
+    instances = tuple(replace(instance, use=use_of(instance)) for instance in gpu.instances)
     return replace(gpu, use=use_of(gpu), instances=instances)

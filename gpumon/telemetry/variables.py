@@ -13,6 +13,8 @@ class DeviceVariables(Protocol):
     """`gpus` is always all of this vendor's GPUs on the machine, in the order of their indices."""
 
     names: tuple[str, ...]
+    # Programs that need indices on this vendor's GPUs, though not on every vendor's.
+    programs_needing_indices: tuple[str, ...]
 
     def visibility(
         self,
@@ -23,5 +25,17 @@ class DeviceVariables(Protocol):
     ) -> Visibility:
         """Return whether a program started in `environment` sees the GPU, or its instance."""
 
-    def for_command(self, chosen: Sequence[Gpu]) -> dict[str, str]:
-        """Return the variables that show a command the chosen GPUs and no others."""
+    def naming_problem(self, gpu: Gpu, gpus: Sequence[Gpu], by_index: bool) -> str | None:
+        """Explain why the variables might give a command another GPU than this one, if so."""
+
+    def for_command(
+        self,
+        chosen: Sequence[Gpu],
+        gpus: Sequence[Gpu],
+        environment: Mapping[str, str],
+        by_index: bool,
+    ) -> dict[str, str | None]:
+        """Return the variables that show a command only the chosen GPUs. None unsets a variable.
+
+        GPUs are named by UUID where the runtime accepts that, unless `by_index` is set.
+        """

@@ -2,8 +2,10 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+import time
+from contextlib import ExitStack, closing, contextmanager
 
+import psutil
 import pytest
 
 import gpumon as api
@@ -47,13 +49,13 @@ def test_it_passes_over_what_is_taken_sick_or_out_of_scope(machine, gpumon, tmp_
         scene.add_process(1, live.pid, 9000)
         assert gpumon("free", "-n", 2, "--memory", "40G").stdout == "3,4\n"
         short = gpumon("free", "-n", 3, "--memory", "40G", "--json")
-        said = gpumon("free", "-n", 6, "--memory", "40G", "--wait")
+        refusal = gpumon("free", "-n", 6, "--memory", "40G", "--wait")
         table = gpumon("status").stdout
-    causes = [each["cause"] for each in short.json["obstacles"]]
+    causes = [obstacle["cause"] for obstacle in short.json["obstacles"]]
     assert causes == ["busy", "held", "failing", "too_small", "out_of_scope", "out_of_scope"]
     assert (short.returncode, short.json["chosen"], short.json["available"]) == (1, [], [3, 4])
-    assert (said.returncode, said.stdout) == (1, "")
-    assert "has 8.8 GiB on it, for <1m" in said.stderr
+    assert (refusal.returncode, refusal.stdout) == (1, "")
+    assert "has 8.8 GiB on it, for <1m" in refusal.stderr
     assert "HELD IDLE" in table and "GPU 1, for 10s or more" in table
 
 
@@ -64,18 +66,17 @@ def test_a_command_gets_uuids_and_keeps_its_exit_code(machine, gpumon):
     assert (done.returncode, done.stdout, done.stderr) == (7, ",".join(uuids) + "\n", "")
 
 
-def test_launches_at_once_get_different_gpus_and_a_claim_dies_with_its_process(machine, gpumon):
+def test_launches_at_once_get_different_gpus_and_a_claim_ends_with_its_command(machine, gpumon):
     machine("h100x8")
     with ExitStack() as stack:
         launches = [stack.enter_context(launched("-n", "3")) for _ in range(3)]
-        given = {each: each.stdout.readline().split() for each in launches}
-        winners = [each for each in launches if given[each]]
-        assert len({uuid for each in winners for uuid in given[each][0].split(",")}) == 6
+        given = {launch: launch.stdout.readline().split() for launch in launches}
+        winners = [launch for launch in launches if given[launch]]
+        assert len({uuid for launch in winners for uuid in given[launch][0].split(",")}) == 6
         (loser,) = set(launches) - set(winners)
         assert loser.wait() == 1 and "is claimed by" in loser.stderr.read()
         assert gpumon("status").stdout.count("claimed") == 6
-        winners[0].kill()
-        winners[0].wait()
+        winners[0].communicate("\n")
         assert len(claims.by_gpu()) == 3
 
 
@@ -104,7 +105,7 @@ def test_waiters_are_served_in_order_and_nobody_jumps_the_queue(machine, gpumon)
         waiters[0].send_signal(signal.SIGTERM)
         assert waiters[0].wait() == -signal.SIGTERM
         assert waiters[1].stdout.readline().count("GPU-") == 1
-    eventually(lambda: not claims.entries())
+    eventually(lambda: claims.claims_and_waiters(time.time()) == ({}, []))
 
 
 def test_a_wait_that_could_never_end_is_refused_and_one_that_may_keeps_no_place(machine, gpumon):
@@ -117,6 +118,90 @@ def test_a_wait_that_could_never_end_is_refused_and_one_that_may_keeps_no_place(
     with launched("--memory", "79G", "--wait") as waiter:
         assert "Waiting." in waiter.stderr.readline()
         assert gpumon("free").stdout == "0\n"
+
+
+def test_a_waiter_keeps_only_as_many_gpus_as_it_needs(machine, gpumon):
+    machine("h100x8")
+    gpus = api.snapshot().gpus
+    with closing(claims.SocketNames()) as earlier:
+        earlier.announce_wait(gpus, 1, time.time())
+        assert gpumon("free", "--", "true").returncode == 0
+        answer = gpumon("free", "-n", 8, "--json").json
+        assert [obstacle["cause"] for obstacle in answer["obstacles"]] == ["queued"]
+        # The waiter can do with another GPU, whichever one this launch is limited to.
+        assert gpumon("free", "--gpus", answer["obstacles"][0]["index"]).returncode == 0
+        earlier.announce_wait(gpus, 7, time.time())
+        assert gpumon("free").returncode == 1
+
+
+def test_more_waiters_than_gpus_all_run_and_never_share_a_gpu(machine, tmp_path):
+    machine("h100x8")
+    job = 'mkdir "$CUDA_VISIBLE_DEVICES" && sleep 0.5 && rmdir "$CUDA_VISIBLE_DEVICES"'
+    command = [*GPUMON, "free", "--gpus", "0-2", "--wait", "--", "sh", "-c", job]
+    launches = [subprocess.Popen(command, cwd=tmp_path) for _ in range(7)]
+    assert [launch.wait(120) for launch in launches] == [0] * 7
+
+
+def test_a_claim_lasts_while_the_command_outlives_a_killed_gpumon(machine, gpumon):
+    machine("h100")
+    with launched() as launch:
+        launch.stdout.readline()
+        wrapper = psutil.Process(launch.pid)
+        eventually(lambda: any("claim-keeper" in c.cmdline() for c in wrapper.children()))
+        (command,) = (child for child in wrapper.children() if child.cmdline() == TELL)
+        launch.kill()
+        launch.wait()
+        refused = gpumon("free", "--", "true")
+        assert refused.returncode == 1 and f"(PID {command.pid})" in refused.stderr
+        launch.stdin.close()
+        eventually(lambda: not claims.by_gpu())
+
+
+def test_a_process_that_the_command_leaves_behind_keeps_no_claim(machine, gpumon):
+    machine("h100")
+    left_behind = int(gpumon("free", "--", "sh", "-c", "sleep 60 >&- 2>&- & echo $!").stdout)
+    try:
+        assert not claims.by_gpu()
+    finally:
+        os.kill(left_behind, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "reason"),
+    [
+        ("a100-mig", {}, "split into MIG instances"),
+        ("h100", {"compute_mode": 2}, "forbids all work"),
+        ("gb10", {"utilization": "none"}, "too little to tell"),
+    ],
+)
+def test_nobody_waits_for_a_gpu_that_can_never_be_given(machine, gpumon, name, settings, reason):
+    machine(name).set("gpu 0", **settings)
+    done = gpumon("free", "--wait", timeout=60)
+    assert done.returncode == 1 and reason in done.stderr and "would not help" in done.stderr
+
+
+def test_a_gpu_without_readings_is_not_called_free(machine, gpumon):
+    machine("gb10").set("gpu 0", utilization="none", power_watts="none")
+    assert gpumon("status", "--json").json["gpus"][0]["use"] is None
+
+
+def test_a_slurm_job_without_gpus_gets_none(machine, gpumon, monkeypatch):
+    machine("h100")
+    monkeypatch.setenv("SLURM_JOB_ID", "17")
+    refused = gpumon("free", "--wait", timeout=60)
+    assert refused.returncode == 1 and "was given no GPUs" in refused.stderr
+    for name in ("SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES"):
+        assert gpumon("free", env=os.environ | {name: "0"}).stdout == "0\n"
+
+
+def test_a_gpu_is_not_free_until_it_has_joined_the_fabric(machine, gpumon):
+    scene = machine("h100x8")
+    scene.set("gpu 0", fabric_state=2)
+    with launched("--gpus", "0", "--wait") as waiter:
+        assert "Waiting." in waiter.stderr.readline()
+        assert "fabric" in waiter.stderr.readline()
+        scene.set("gpu 0", fabric_state=3)
+        assert waiter.stdout.readline().startswith("GPU-")
 
 
 def test_a_gpu_that_only_pauses_is_not_held_idle(machine, gpumon):
@@ -138,7 +223,7 @@ def test_a_set_that_shares_nvlink_a_switch_or_a_numa_node_is_preferred():
         return [gpu.index for gpu in choose(among, count, **options)]
 
     assert (chosen(gpus, 2), chosen(gpus[:3], 2), chosen(gpus, 3)) == ([3, 4], [1, 2], [0, 3, 4])
-    assert chosen(gpus, 2, doubtful={3}) in ([0, 4], [1, 2])
+    assert chosen(gpus, 2, warned={3}) in ([0, 4], [1, 2])
     bridged = Gpu(5, name="A100", pci_bus_id=addresses[5], nvlink_peers=(addresses[0],))
     first = Gpu(0, name="A100", pci_bus_id=addresses[0], nvlink_peers=(addresses[5],))
     assert chosen([first, *gpus[1:5], bridged], 2) == [0, 5]
@@ -146,12 +231,12 @@ def test_a_set_that_shares_nvlink_a_switch_or_a_numa_node_is_preferred():
 
 
 @pytest.mark.parametrize(
-    ("words", "said"),
+    ("words", "refusal"),
     [("--memory 40", "with its unit"), ("--", "No command"), ("--hosts a --wait", "wait there")],
 )
-def test_a_wrong_request_is_refused(gpumon, words, said):
+def test_a_wrong_request_is_refused(gpumon, words, refusal):
     done = gpumon("free", *words.split())
-    assert done.returncode == 2 and said in done.stderr
+    assert done.returncode == 2 and refusal in done.stderr
 
 
 async def test_the_dashboard_totals_each_user():

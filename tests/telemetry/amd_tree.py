@@ -79,6 +79,16 @@ def add_integrated_radeon(root):
     return add_card(root, 0, "0000:c5:00.0", APU)
 
 
+def add_compute_device(root, node, bus, unique_id=0, partition=0, render_minor=0):
+    """Add a node to the compute driver's topology: a whole card, or one partition of it."""
+    properties = (
+        f"domain 0\nlocation_id {bus << 8 | partition}\nunique_id {unique_id}\n"
+        f"drm_render_minor {render_minor}"
+    )
+    files = {"gpu_id": 7000 + node, "properties": properties}
+    write(root / f"sys/class/kfd/kfd/topology/nodes/{node}", files)
+
+
 def add_rocm_process(root, bus, pid, size):
     node = {"gpu_id": 5000 + bus, "properties": f"domain 0\nlocation_id {bus << 8}"}
     write(root / f"sys/class/kfd/kfd/topology/nodes/{bus}", node)

@@ -1,11 +1,14 @@
+from dataclasses import replace
+
 import pytest
 
 from gpumon.telemetry.occupancy import use_of
 from gpumon.telemetry.readings import Gpu, Instance, Process
-from gpumon.units import GIB
+from gpumon.units import GIB, MIB
 
 JOB = (Process(7, memory_bytes=21 * GIB),)
 DESKTOP = (Process(8, memory_bytes=GIB, kind="graphics"),)
+MPS = Process(9, command="/usr/bin/nvidia-cuda-mps-server", memory_bytes=29 * MIB)
 
 
 @pytest.mark.parametrize(
@@ -13,6 +16,9 @@ DESKTOP = (Process(8, memory_bytes=GIB, kind="graphics"),)
     [
         (0, 0, (), "free"),
         (0, 21, JOB, "held"),
+        (0, 0, (MPS,), "free"),
+        (0, 21, (MPS, *JOB), "held"),
+        (0, 21, (replace(MPS, memory_bytes=21 * GIB),), "held"),
         (80, 21, JOB, "busy"),
         (0, 21, (), "held"),
         (30, 1, (), "busy"),

@@ -7,6 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+from gpumon.telemetry.amd.kfd import RocmDevice, rocm_devices
 from gpumon.telemetry.readings import Process
 from gpumon.telemetry.sysfs import read_int, read_text
 
@@ -34,7 +35,7 @@ class Clients:
         self._lock = threading.Lock()
         self._walked_at: float | None = None
         self._files: dict[str, list[tuple[int, Path]]] = {}
-        self._compute_ids: dict[str, list[str]] = {}
+        self._devices: list[RocmDevice] = []
         self._busy: dict[str, tuple[float, dict[int, int]]] = {}
 
     def of(self, address: str) -> tuple[Process, ...]:
@@ -42,7 +43,7 @@ class Clients:
         if self._lock.acquire(blocking=self._walked_at is None):
             try:
                 if self._walked_at is None or time.monotonic() - self._walked_at > _WALK_SECONDS:
-                    self._files, self._compute_ids = self._walk(), self._read_topology()
+                    self._files, self._devices = self._walk(), rocm_devices(self._root)
                     self._walked_at = time.monotonic()
             finally:
                 self._lock.release()
@@ -63,18 +64,8 @@ class Clients:
                             files[address].append((int(folder.name), info))
         return files
 
-    def _read_topology(self) -> dict[str, list[str]]:
-        """The compute driver's ids for each card; a partitioned card has several."""
-        ids = defaultdict(list)
-        for node in self._root.glob("sys/class/kfd/kfd/topology/nodes/*"):
-            facts = _pairs(node / "properties", " ")
-            if gpu_id := read_int(node / "gpu_id"):
-                domain, place = (_amount(facts.get(key, "")) for key in ("domain", "location_id"))
-                ids[f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}"].append(str(gpu_id))
-        return ids
-
     def _compute(self, address: str) -> dict[int, int]:
-        ids = self._compute_ids.get(address.rpartition(".")[0], [])
+        ids = [device.gpu_id for device in self._devices if device.is_on(address)]
         sizes = {
             int(folder.name): sum(read_int(folder / f"vram_{each}") or 0 for each in ids)
             for folder in self._root.glob("sys/class/kfd/kfd/proc/[0-9]*")

@@ -10,8 +10,14 @@ def _begins(uuid: str | None, word: str) -> bool:
     return uuid is not None and uuid.lower().startswith(word.lower())
 
 
+def _has_cuda_uuid(gpu: Gpu) -> bool:
+    """Return whether CUDA accepts the GPU's UUID. A Jetson's lacks the prefix that CUDA needs."""
+    return (gpu.uuid or "").startswith(("GPU-", "MIG-"))
+
+
 class CudaVariables:
     names: tuple[str, ...] = ("CUDA_VISIBLE_DEVICES",)
+    programs_needing_indices: tuple[str, ...] = ()
 
     def visibility(
         self,
@@ -47,7 +53,28 @@ class CudaVariables:
                 return "visible"
         return "hidden"
 
-    def for_command(self, chosen: Sequence[Gpu]) -> dict[str, str]:
-        listed = ",".join(gpu.uuid or str(gpu.index) for gpu in chosen)
-        by_bus = {} if all(gpu.uuid for gpu in chosen) else {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        return {"CUDA_VISIBLE_DEVICES": listed, **by_bus}
+    def naming_problem(self, gpu: Gpu, gpus: Sequence[Gpu], by_index: bool) -> str | None:
+        if _has_cuda_uuid(gpu) and not by_index:
+            return None
+        for other in gpus:
+            if other.mig_enabled:
+                return f"{other.label} is in MIG mode, which changes what CUDA's indices mean"
+            if other.state != "ok" and other.index < gpu.index:
+                return f"{other.label} is {other.state}, so CUDA may shift the indices after it"
+            if other.pci_bus_id and gpu.pci_bus_id:
+                is_earlier_on_bus = other.pci_bus_id.lower() < gpu.pci_bus_id.lower()
+                if is_earlier_on_bus != (other.index < gpu.index):
+                    return "the driver's indices are not in PCI order, as CUDA's would be"
+        return None
+
+    def for_command(
+        self,
+        chosen: Sequence[Gpu],
+        gpus: Sequence[Gpu],
+        environment: Mapping[str, str],
+        by_index: bool,
+    ) -> dict[str, str | None]:
+        if not by_index and all(map(_has_cuda_uuid, chosen)):
+            return {"CUDA_VISIBLE_DEVICES": ",".join(str(gpu.uuid) for gpu in chosen)}
+        indices = ",".join(str(gpu.index) for gpu in chosen)
+        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
