@@ -19,6 +19,10 @@ def watts(value: float | None) -> str:
     return _whole(value, " W")
 
 
+def tokens_a_second(value: float | None) -> str:
+    return DASH if value is None else f"{value:.{1 if 0 < value < 100 else 0}f} tok/s"
+
+
 def celsius(value: float | None) -> str:
     return _whole(value, "°C")
 

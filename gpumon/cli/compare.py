@@ -8,6 +8,8 @@ import argparse
 import gc
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import BinaryIO
@@ -68,10 +70,58 @@ def _read(name: str) -> Iterator[Report | str]:
         yield f"Could not read {name}: {error}."
 
 
+def _compare_recordings(names: list[str], as_json: bool) -> bool:
+    """Compare two recorded runs, and return False if the files are not that."""
+    from gpumon.recording.comparing import compare_recordings, comparison_table
+    from gpumon.recording.diagnosis import complete_summary
+    from gpumon.recording.player import Player
+    from gpumon.recording.reader import Recording
+
+    with ExitStack() as stack:
+        try:
+            runs = [stack.enter_context(closing(Recording(Path(n), None, True))) for n in names]
+        except GpumonError:
+            return False
+        firsts = [Player(run).snapshot() for run in runs]
+        for run, first in zip(runs, firsts, strict=True):
+            # One snapshot, or those of many nodes, are reports.
+            if run.summary.samples < 2 or first.host.name != run.summary.host_name:
+                return False
+        for run in runs:
+            complete_summary(run)
+        progression = compare_recordings(*runs)
+    problems = [
+        f"{n}: {p}" for n, run in zip(names, runs, strict=True) for p in run.summary.problems
+    ]
+    simulated = any(run.summary.simulated for run in runs)
+    for problem in problems:
+        output.say(problem)
+    if as_json:
+        reports = [
+            read_report(document("snapshot", s), n, None)
+            for s, n in zip(firsts, names, strict=True)
+        ]
+        comparison, now = (
+            replace(compare(reports), changes=(progression,)),
+            datetime.now(timezone.utc),
+        )
+        output.emit(
+            dumps(
+                document("comparison", comparison, time=now, simulated=simulated, problems=problems)
+            )
+        )
+    else:
+        output.emit(comparison_table(progression, names, simulated))
+    return True
+
+
 def run(arguments: argparse.Namespace) -> int:
     names = list(dict.fromkeys(arguments.files or [_STDIN]))
     if _STDIN in names and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError("There is nothing to compare. Name report files, or pipe reports in.")
+    are_two_files = len(names) == 2 and all(Path(name).is_file() for name in names)
+    if are_two_files and _compare_recordings(names, arguments.json):
+        return 0
     # Reports hold no cycles, and the collector would go through all of them again and again.
     gc.disable()
     try:

@@ -23,6 +23,7 @@ _DEMO_PAST_SECONDS = 120
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_source_flags(parser)
+    flags.add_job_flags(parser)
     flags.add_interval_flag(parser, default=None)
     flags.add_burst_flags(parser)
     view.add_view_flags(parser)

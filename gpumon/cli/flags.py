@@ -113,6 +113,32 @@ def add_interval_flag(
     )
 
 
+def _server_url(text: str) -> str:
+    from urllib.parse import urlsplit
+
+    try:
+        parts = urlsplit(text)
+        is_plain = parts.port != 0 and not (parts.username or parts.query or parts.fragment)
+        if parts.scheme in ("http", "https") and parts.hostname and is_plain:
+            return text
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a plain address, such as http://localhost:8000")
+
+
+def add_job_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags for what is read from the jobs themselves."""
+    parser.add_argument("--no-stacks", action="store_true", help="read no Python stacks")
+    servers = parser.add_mutually_exclusive_group()
+    servers.add_argument("--no-servers", action="store_true", help="ask no inference server")
+    servers.add_argument(
+        "--server",
+        type=_server_url,
+        metavar="URL",
+        help="ask this inference server for its figures",
+    )
+
+
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
@@ -152,7 +178,13 @@ def open_sampler(arguments: argparse.Namespace) -> "Sampler":
         source = open_source(gpm=not arguments.no_gpm)
     from gpumon.telemetry.sampler import Sampler
 
-    return Sampler(source, getattr(arguments, "interval", 1.0), arguments.gpus)
+    sampler = Sampler(source, getattr(arguments, "interval", 1.0), arguments.gpus)
+    if "no_stacks" in arguments:
+        sampler.stacks.is_enabled = not arguments.no_stacks
+        sampler.servers.is_enabled = not (arguments.no_servers or arguments.demo)
+        if arguments.server:
+            sampler.servers.ask(arguments.server)
+    return sampler
 
 
 def open_interpreter(arguments: argparse.Namespace, sampler: "Sampler") -> "Interpreter":

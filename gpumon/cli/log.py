@@ -44,6 +44,7 @@ _MOST_WAITING = 600
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_source_flags(parser)
+    flags.add_job_flags(parser)
     flags.add_interval_flag(parser)
     parser.add_argument(
         "--format", choices=["jsonl", "csv"], help="by default jsonl, or csv for a .csv --output"

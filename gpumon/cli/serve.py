@@ -16,6 +16,7 @@ from gpumon.cli import flags, output
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.errors import GpumonError
 from gpumon.health.findings import Finding
+from gpumon.observer.jobs import Job
 from gpumon.observer.observer import Observer
 from gpumon.observer.sources import connect_sources
 from gpumon.telemetry.readings import Snapshot
@@ -51,24 +52,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"default {_DEFAULT_ADDRESS}; 0.0.0.0:9847 opens it to the network",
     )
     flags.add_source_flags(parser)
+    flags.add_job_flags(parser)
     flags.add_interval_flag(parser)
+    parser.add_argument(
+        "--jobs", action="store_true", help="add each job's totals, which name its user and script"
+    )
 
 
 class _Latest:
     """A scrape reads the last sample, so it never waits on the driver."""
 
-    def __init__(self) -> None:
-        self.observer = Observer()
+    def __init__(self, interval: float, with_jobs: bool) -> None:
+        self.observer = Observer(interval=interval)
+        self._with_jobs = with_jobs
+        self._jobs: list[Job] = []
         self._state: tuple[Snapshot, tuple[Finding, ...], list[Diagnosis]] | None = None
 
     def add(self, snapshot: Snapshot) -> None:
         self.observer.add(snapshot)
+        self._jobs = self.observer.jobs if self._with_jobs else []
         self._state = snapshot, self.observer.findings, [*self.observer.diagnoses.values()]
 
     def collect(self) -> Iterable["Metric"]:
-        from gpumon.report.prometheus import metrics
+        from gpumon.report.prometheus import job_metrics, metrics
 
-        return metrics(*state) if (state := self._state) else ()
+        return [*metrics(*state), *job_metrics(self._jobs)] if (state := self._state) else ()
 
 
 def _listen(host: str, port: int, latest: _Latest) -> str:
@@ -86,10 +94,11 @@ def _listen(host: str, port: int, latest: _Latest) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    latest, stop = _Latest(), threading.Event()
+    latest, stop = _Latest(arguments.interval, arguments.jobs), threading.Event()
     signal.signal(signal.SIGTERM, lambda number, frame: stop.set())
     with closing(flags.open_sampler(arguments)) as sampler:
         sampler.listen(latest.add)
+        sampler.stacks.is_enabled = False  # No metric would show them.
         connect_sources(latest.observer, sampler)
         # Started without waiting, as a driver that hangs is one of the things to report.
         sampler.start()

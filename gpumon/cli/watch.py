@@ -36,6 +36,7 @@ _INTERVAL_SECONDS = 2.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_source_flags(parser)
+    flags.add_job_flags(parser)
     flags.add_interval_flag(parser, default=None, usual=_INTERVAL_SECONDS)
     flags.add_json_flag(parser)
     parser.add_argument(

@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="time between samples, for a CSV log without usable timestamps",
     )
     flags.add_source_flags(parser)
+    flags.add_job_flags(parser)
     flags.add_json_flag(parser)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from gpumon import units
-from gpumon.diagnosis import gpu_side, host_side, placement, ranks
+from gpumon.diagnosis import gpu_side, host_side, placement, ranks, serving, stack_evidence
 from gpumon.diagnosis.achieved import Calibration, estimate
 from gpumon.diagnosis.limits import Diagnosis, Lag, Verdict
 from gpumon.diagnosis.window import Window
@@ -12,6 +12,7 @@ from gpumon.telemetry import problems
 from gpumon.telemetry.growth import Growth, GrowthWatch
 from gpumon.telemetry.jobs import by_job
 from gpumon.telemetry.readings import Snapshot
+from gpumon.telemetry.symptoms import is_busy_without_process
 
 WINDOW_SECONDS = 10.0
 FEWEST_SAMPLES = 3
@@ -30,6 +31,9 @@ def _unexplained(seen: Window) -> Verdict | None:
     gpu = seen.gpu
     if gpu.state != "ok":
         return Verdict("unknown", *problems.of_gpu(gpu))
+    if is_busy_without_process(gpu):
+        message = "reports full utilization, although no process or memory is in use on it."
+        return Verdict("unknown", message, "It may need a reset. `gpumon check` says how.")
     if gpu.use == "free" and not seen.samples:
         return Verdict("free", "has no job.")
     if gpu.mig_enabled:
@@ -117,6 +121,8 @@ def _diagnosis(
         round(growth.seconds_until_full) if growth else None,
         {verdict.limit: round(verdict.lost_percent, 1)} if verdict.lost_percent else {},
         lag=lag,
+        where=seen.places,
+        server=gpu.server,
     )
 
 
@@ -131,11 +137,18 @@ def diagnose(
     windows = {gpu.index: Window(snapshots, gpu) for gpu in snapshots[-1].gpus}
     jobs = [[windows[gpu.index] for gpu in job] for job in by_job(snapshots[-1].gpus) if job[1:]]
     in_job = {seen.gpu.index: job for job in jobs for seen in job}
-    verdicts = {index: _by_itself(seen, index in in_job) for index, seen in windows.items()}
+    verdicts = {
+        index: stack_evidence.with_line(seen, _by_itself(seen, index in in_job))
+        for index, seen in windows.items()
+    }
     for job in jobs:
         if known := [window for window in job if verdicts[window.gpu.index].limit != "unknown"]:
             in_turns = placement.layer_split(known) if known[1:] else {}
             verdicts |= in_turns or ranks.judge(known, verdicts)
+            verdicts |= stack_evidence.among_ranks(known, verdicts)
+    for index, seen in windows.items():
+        if seen.gpu.server:
+            verdicts[index] = serving.with_server(seen.gpu.server, verdicts[index])
     return [
         _diagnosis(
             seen,

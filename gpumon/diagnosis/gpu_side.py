@@ -11,6 +11,7 @@ from gpumon.diagnosis.window import Window
 from gpumon.health.causes import has_lowered_limit, has_unexplained_low_clock, slowdown_advice
 from gpumon.telemetry import throttle
 from gpumon.telemetry.siblings import lag_percent
+from gpumon.telemetry.symptoms import has_stuck_clock
 
 # With the work between its products, dense training keeps the tensor cores 40 to 80% active.
 _TENSOR_BOUND = 40
@@ -76,7 +77,7 @@ def stuck(seen: Window) -> Verdict:
         "stuck",
         f"always has a kernel running, but{draws} shows no sign of progress.",
         "A rank that waits for another's checkpoint looks the same for a minute or two. If it "
-        "lasts, get each rank's stack with `py-spy dump`, and look for one that has died.",
+        "lasts, `gpumon why` names each rank's line. Look too for a rank that has died.",
         ("communication", *unseen),
         100,
     )
@@ -186,6 +187,8 @@ def _low_clock(seen: Window, share: float) -> Verdict | None:
             message = f"{at} by its power limit, of which it draws {power:.0f}%."
             return Verdict("throttled", message, "Only a higher limit would raise it.", (), lost)
         return Verdict("throttled", f"{at}, by neither heat nor its power draw.", unlock, (), lost)
+    if 2 * sum(map(has_stuck_clock, seen.samples)) > len(seen.samples):
+        return Verdict("throttled", f"{at}, which is near its lowest clock.", unlock, (), lost)
     if percent := lag_percent(seen.clock, [seen.siblings_clock]):
         message = (
             f"{at}, where the others of its job run at {units.megahertz(seen.siblings_clock)}."

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from gpumon.telemetry.job_readings import Place, Server
+
 Limit = Literal[
     "compute",
     "no_tensor_cores",
@@ -19,6 +21,8 @@ Limit = Literal[
     "throttled",
     "layer_split",
     "cpu_offload",
+    "kv_cache",
+    "no_requests",
     "held",
     "free",
     "unknown",
@@ -49,6 +53,8 @@ MEANINGS: dict[Limit, Meaning] = {
     "throttled": Meaning("throttled", "heat, a power brake, or a clock or power setting"),
     "layer_split": Meaning("GPUs take turns", "a model spread over several GPUs that take turns"),
     "cpu_offload": Meaning("partly on CPU", "a part of the model that runs on the CPU"),
+    "kv_cache": Meaning("KV cache full", "a server's full cache, for which requests queue"),
+    "no_requests": Meaning("few requests", "nothing: a server has little to do"),
     "held": Meaning("held", "nothing: it is occupied, and has no work"),
     "free": Meaning("free", "nothing: it has no occupant"),
     "unknown": Meaning("unknown", "there is too little evidence to say"),
@@ -109,3 +115,6 @@ class Diagnosis:
     time_percent: Mapping[Limit, float] = field(default_factory=dict)
     phases: tuple[Phase, ...] = ()
     lag: Lag | None = None
+    # The lines at which its process spends its time, if its stacks were sampled.
+    where: tuple[Place, ...] = ()
+    server: Server | None = None

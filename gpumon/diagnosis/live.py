@@ -23,12 +23,16 @@ def watch(sampler: Sampler, seconds: float = WINDOW_SECONDS) -> tuple[list[Diagn
     run = RunDiagnosis(stored_calibrations(last.gpus))
     # Without GPM, PCIe traffic takes a call that sleeps.
     sampler.interval, sampler.depth = _INTERVAL_SECONDS, Depth.ON_SHOW
-    watched = 0.0
+    watched, was_sampling = 0.0, False
+    sampler.stacks.request()
+    sampler.servers.start()
     for count, snapshot in enumerate(sampler.stream(1000), 1):
         # Time for which gpumon was suspended does not count as watched.
         step, last = snapshot.instant - last.instant, snapshot
         watched += step if step <= _LONGEST_STEP_SECONDS else _INTERVAL_SECONDS
         run.add(last)
-        if watched >= seconds and count >= FEWEST_SAMPLES:
+        if watched >= seconds and count >= FEWEST_SAMPLES and not was_sampling:
             break
+        # The stacks come with the snapshot after their sampling has ended.
+        was_sampling = sampler.stacks.is_sampling
     return run.finish(), last

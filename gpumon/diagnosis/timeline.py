@@ -90,6 +90,7 @@ class _Run:
         ranked = sorted(
             self._examples[limit], key=lambda each: each.evidence.get("utilization_percent", 0)
         )
+        ranked = [example for example in ranked if example.where] or ranked
         typical = ranked[len(ranked) // 2]
         others = [each for each in working if each != limit and times[each] >= 0.1 * whole]
         seconds = self._tflop_seconds

@@ -31,6 +31,7 @@ _OF_GPU = (
     "pcie_tx_bytes_per_second",
     "nvlink_rx_bytes_per_second",
     "nvlink_tx_bytes_per_second",
+    "tokens_per_second",
 )
 _OF_HOST = (
     "cpu_percent",
@@ -74,6 +75,8 @@ class Window:
         # A reading that came too late for its sample is no evidence about the job.
         kept = [pair for pair in kept if pair[1].utilization_percent is not None] or kept
         self.samples = [seen for _, seen in kept]
+        self.stacks = gpu.stacks
+        self.places = gpu.stacks.places if gpu.stacks else ()
         self.siblings_clock = _siblings_clock(kept)
         self.times = [snapshot.time.timestamp() for snapshot, _ in kept]
         self.seconds = self.times[-1] - self.times[0] if kept else 0.0

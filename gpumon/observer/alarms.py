@@ -41,7 +41,7 @@ def of_job(job: Job, gpus: Sequence[Diagnosis], stall_seconds: float) -> Iterato
         gpu.index: f"GPU {gpu.index} is {gpu.lag.percent:.0f}% behind the others of its job in "
         f"{gpu.lag.figure.replace('_active', ' activity')}."
         for gpu in gpus
-        if gpu.lag and gpu.lag.percent < 95 and gpu.index not in throttled
+        if gpu.lag and gpu.lag.percent < 95 and gpu.index not in throttled and not gpu.server
     }
     filling = {
         gpu.index: f"GPU {gpu.index} has growing memory, which will be full in about "

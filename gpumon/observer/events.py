@@ -8,6 +8,7 @@ from typing import Literal
 
 from gpumon.observer.jobs import Job
 from gpumon.strings import spans
+from gpumon.telemetry.job_readings import Place
 from gpumon.telemetry.procfs import short_command
 
 EventName = Literal[
@@ -50,6 +51,8 @@ class Event:
     gpus: tuple[int, ...]
     job: EventJob | None
     message: str
+    # For a job that has stopped, the lines at which its processes are, the odd one first.
+    where: tuple[Place, ...] = ()
 
 
 def gpu_names(indices: Iterable[int]) -> str:

@@ -33,6 +33,8 @@ class Job:
     energy_joules: float | None = None
     # Of all its GPUs together.
     peak_memory_bytes: int | None = None
+    # Those that an inference server generated, where it counts them.
+    tokens: float | None = None
     # The GPU-seconds spent under each limit.
     limit_seconds: dict[Limit, float] = field(default_factory=dict)
 
@@ -99,6 +101,10 @@ class JobTracker:
             job = self.running[key].job if key in self.running else started[-1]
             self.running[key] = RunningJob(job, now, snapshot.time, processes)
             _describe(job, processes, gpus)
+            if (rate := gpus[min(processes)].tokens_per_second) is not None and sharers[
+                min(processes)
+            ] == 1:
+                job.tokens = (job.tokens or 0) + rate * seconds
             for index in processes:
                 _count(job, gpus[index], seconds / sharers[index], diagnoses.get(index))
         gone = [key for key, run in self.running.items() if now - run.seen_at >= _ABSENT_SECONDS]

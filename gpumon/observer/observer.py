@@ -26,6 +26,7 @@ from gpumon.observer.health import HealthWatch
 from gpumon.observer.jobs import Job, JobTracker
 from gpumon.observer.progress import Progress
 from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
+from gpumon.telemetry.job_readings import Place
 from gpumon.telemetry.readings import Snapshot
 
 # Longer than `gpumon why` watches, so that the word on a GPU's row holds still.
@@ -52,6 +53,8 @@ class Observer:
         self.diagnoses: dict[int, Diagnosis] = {}
         # Oldest first.
         self.events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
+        # The processes of jobs that have stopped working, whose stacks would tell why.
+        self.stuck_pids: list[int] = []
         self.growth = GrowthWatch()
         self.calibrations: dict[str | None, Calibration] = {}
         self.run = RunDiagnosis(self.calibrations) if whole_run else None
@@ -70,17 +73,6 @@ class Observer:
     def jobs(self) -> list[Job]:
         """The jobs that are running."""
         return [running.job for running in self._jobs.running.values()]
-
-    @property
-    def stuck_pids(self) -> list[int]:
-        """The processes of jobs that have stopped working, whose stacks would tell why."""
-        return [
-            process.pid
-            for running in self._jobs.running.values()
-            if (progress := self._progress.get(running.job.id)) and progress.wants_stacks
-            for processes in running.processes.values()
-            for process in processes
-        ]
 
     def calibrate(self, calibrations: Mapping[str | None, Calibration]) -> None:
         """Base the estimates of TFLOP/s on these GPUs' own bursts. The keys are UUIDs."""
@@ -141,7 +133,7 @@ class Observer:
         return since if math.isfinite(since) else 0
 
     def _judge_jobs(self, snapshot: Snapshot, seconds: float) -> None:
-        self._job_alarms = []
+        self._job_alarms, stuck = [], []
         for running in self._jobs.running.values():
             job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
             gpus = [self.diagnoses[index] for index in sorted(indices)]
@@ -153,9 +145,12 @@ class Observer:
             if change := progress.add(gpus, snapshot.instant, seconds):
                 level: EventLevel = "info" if change.event == "resumed" else "warn"
                 message = f"{job_name(job)} {change.words}"
-                self._raise(snapshot.time, change.event, level, job, message)
+                self._raise(snapshot.time, change.event, level, job, message, where=change.where)
+            if progress.wants_stacks:
+                stuck += [process.pid for own in running.processes.values() for process in own]
             if progress.has_worked:
                 self._job_alarms += alarms.of_job(job, gpus, self._stall_seconds)
+        self.stuck_pids = stuck
 
     def _raise_alarms(self, snapshot: Snapshot, xids: list[Finding]) -> None:
         jobs = {index: run.job for run in self._jobs.running.values() for index in run.processes}
@@ -188,8 +183,9 @@ class Observer:
         job: Job | None,
         message: str,
         gpus: tuple[int, ...] | None = None,
+        where: tuple[Place, ...] = (),
     ) -> None:
         gpus = tuple(job.gpus if job else ()) if gpus is None else gpus
-        event = Event(time, name, level, gpus, EventJob.of(job) if job else None, message)
+        event = Event(time, name, level, gpus, EventJob.of(job) if job else None, message, where)
         self.events.append(event)
         self._new_events.append(event)

@@ -9,7 +9,9 @@ from typing import Literal, NamedTuple
 from gpumon import units
 from gpumon.diagnosis.host_side import SAVING_BYTES_A_SECOND
 from gpumon.diagnosis.limits import Diagnosis
+from gpumon.diagnosis.stack_evidence import grouped_places, place_words
 from gpumon.observer.events import FLAPPING_SECONDS
+from gpumon.telemetry.job_readings import Place
 
 # The times below are multiples of `--stall-seconds`. A job must first have worked for a while,
 # since a start-up has long pauses between short loads.
@@ -19,6 +21,7 @@ _LONG = 5
 _SLOWED_SHARE, _RECOVERED_SHARE = 0.6, 0.8
 _STEPS_PER_STALL, _KEPT_STEPS = 2, 60
 _LEAST_TENSOR_PERCENT = 5
+_MOST_PLACES = 3
 
 Setback = Literal["stuck", "idle", "slowed"]
 
@@ -27,6 +30,7 @@ class ProgressChange(NamedTuple):
     event: Literal["stuck", "idle", "slowed", "resumed"]
     # Follows the job's name in a sentence.
     words: str
+    where: tuple[Place, ...] = ()
 
 
 def _has_stopped(diagnosis: Diagnosis) -> bool:
@@ -43,9 +47,10 @@ class Progress:
 
     def __init__(self, stall_seconds: float, window_seconds: float) -> None:
         self.setback: Setback | None = None
-        # Whether its GPUs spin or wait right now, however briefly.
+        # Whether it has stopped, and its GPUs were seen to spin or wait since.
         self.looks_stuck = False
         self._stall_seconds, self._window_seconds = stall_seconds, window_seconds
+        self._where: tuple[Place, ...] = ()
         self._worked_seconds = 0.0
         self._stopped_seconds = 0.0
         self._setback_since = 0.0
@@ -72,14 +77,16 @@ class Progress:
         if not known:
             return None
         has_stopped = all(map(_has_stopped, known))
-        self.looks_stuck = has_stopped and any(map(_is_waiting, known))
+        self.looks_stuck = has_stopped and (self.looks_stuck or any(map(_is_waiting, known)))
+        self._where = (grouped_places(known) or self._where) if has_stopped else ()
         if has_stopped:
             return self._stopped(known, now, seconds)
         self._worked_seconds += seconds
         self._stopped_seconds = 0
         if self.setback in ("stuck", "idle"):
             return self._resume(now)
-        return self._compare_rate(known, now, seconds)
+        # A server's rate follows its requests.
+        return None if known[0].server else self._compare_rate(known, now, seconds)
 
     def _stopped(
         self, gpus: Sequence[Diagnosis], now: float, seconds: float
@@ -99,7 +106,11 @@ class Progress:
         self._setback_since, lasted = now - self._stopped_seconds, self._stopped_seconds
         self.setback = "stuck" if self.looks_stuck else "idle"
         what = "has made no progress" if self.looks_stuck else "has run nothing"
-        return ProgressChange(self.setback, f"{what} for {units.duration(lasted)}.")
+        sentences = [f"{what} for {units.duration(lasted)}."]
+        for place in self._where[:_MOST_PLACES]:
+            who = "1 process is" if len(place.pids) == 1 else f"{len(place.pids)} processes are"
+            sentences.append(f"{who} at {place_words(place)}.")
+        return ProgressChange(self.setback, " ".join(sentences), self._where)
 
     def _resume(self, now: float) -> ProgressChange:
         words = "is back at its usual rate" if self.setback == "slowed" else "is working again"

@@ -12,7 +12,10 @@ _CALIBRATION_SECONDS = 600.0
 
 
 def connect_sources(observer: Observer, sampler: Sampler) -> None:
-    """Read the burst history now and then, on a thread: it may lie on a slow file system."""
+    """Have servers asked, the stacks of stuck jobs sampled, and the burst history read.
+
+    The history is read on a thread, since it may lie on a slow file system.
+    """
     due = -math.inf
 
     def read_if_due(snapshot: Snapshot) -> None:
@@ -24,4 +27,10 @@ def connect_sources(observer: Observer, sampler: Sampler) -> None:
     def read(snapshot: Snapshot) -> None:
         observer.calibrate(stored_calibrations(snapshot.gpus))
 
+    def request_stacks(snapshot: Snapshot) -> None:
+        if pids := observer.stuck_pids:
+            sampler.stacks.request(pids)
+
     sampler.listen(read_if_due)
+    sampler.listen(request_stacks)
+    sampler.servers.start()

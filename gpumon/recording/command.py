@@ -25,6 +25,7 @@ _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "busybox")
 _SIGNALLING_SECONDS = 0.1
 # As a shell has them.
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
+_PR_SET_PTRACER = 0x59616D61
 
 
 class NotStartedError(GpumonError):
@@ -123,7 +124,12 @@ def _start(
         for texts in (list(map(os.fsencode, words)), _environment(variables))
     )
 
+    prctl, own_pid = getattr(ctypes.CDLL(None), "prctl", None), os.getpid()
+
     def become_it() -> None:
+        # Under Yama's scope 1 this lets the py-spy that gpumon starts read the command's stack.
+        if prctl:
+            prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_pid), 0, 0, 0)
         for number in {*_PASSED_ON, *_IGNORED_BY_PYTHON, signal.SIGCHLD}:
             signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)

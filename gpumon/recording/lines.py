@@ -132,6 +132,7 @@ def without_commands(snapshot: Snapshot) -> Snapshot:
     gpus = tuple(
         replace(
             gpu,
+            stacks=None,
             processes=hidden(gpu.processes),
             instances=tuple(replace(i, processes=hidden(i.processes)) for i in gpu.instances),
         )

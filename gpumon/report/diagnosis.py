@@ -7,6 +7,7 @@ from gpumon import units
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.report.table import aligned
 from gpumon.strings import counted, printable, spans
+from gpumon.telemetry.job_readings import Server
 from gpumon.telemetry.readings import Gpu, Host, HostUse
 from gpumon.telemetry.sensor import PERCENT, Sensor, sensors_of
 
@@ -45,6 +46,20 @@ def achieved(found: Diagnosis) -> str | None:
     if found.gemm_tflops:
         said += f", {found.tensor_tflops / found.gemm_tflops:.0%} of this GPU's GEMM"
     return f"{said} (an estimate, {_PRECISIONS[found.tensor_precision]})."
+
+
+def server_words(server: Server | None) -> str:
+    """Return a server's model, its tokens a second and its queue, with a space after them."""
+    if server is None:
+        return ""
+    tokens, waiting = server.tokens_per_second, server.requests_waiting
+    parts = [
+        server.model,
+        None if tokens is None else units.tokens_a_second(tokens),
+        None if waiting is None else f"{waiting:.0f} waiting",
+        "no figures" if server.problem else None,
+    ]
+    return printable(" · ".join(filter(None, parts))) + " "
 
 
 def evidence(found: Diagnosis) -> str:

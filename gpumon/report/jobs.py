@@ -31,10 +31,15 @@ def _totals(jobs: Collection[Job]) -> dict[str, Any]:
     }
 
 
+def _token_joules(job: Job) -> float | None:
+    return round(job.energy_joules / job.tokens, 3) if job.tokens and job.energy_joules else None
+
+
 def job_document(job: Job) -> dict[str, Any]:
     fields = ("id", "user", "command", "pids", "gpus", "peak_memory_bytes", "limit")
     times = {"time": job.started, "end_time": job.ended}
-    return {name: getattr(job, name) for name in fields} | times | _totals([job])
+    tokens = {"tokens": job.tokens and round(job.tokens), "joules_per_token": _token_joules(job)}
+    return {name: getattr(job, name) for name in fields} | times | _totals([job]) | tokens
 
 
 def user_documents(jobs: Collection[Job]) -> list[dict[str, Any]]:
@@ -66,7 +71,12 @@ def job_table(jobs: Collection[Job]) -> list[str]:
     ]
     heading = ["job", "user", "GPUs", "GPU-hours", "idle", "energy", "peak memory", "limit"]
     more = [f"and {counted(len(jobs) - len(rows), 'smaller job')}"] * (len(jobs) > len(rows))
-    return [*aligned([heading, *rows], right={3, 4, 5, 6}), *more] if rows else []
+    served = [
+        f"{row[0]} generated about {job.tokens:,.0f} tokens, at {units.significant(joules)} J each."
+        for job, row in zip(largest, rows, strict=True)
+        if (joules := _token_joules(job))
+    ]
+    return [*aligned([heading, *rows], right={3, 4, 5, 6}), *more, *served] if rows else []
 
 
 def user_table(jobs: Collection[Job]) -> list[str]:

@@ -1,6 +1,6 @@
 """A snapshot and its findings as Prometheus metrics, in base units.
 
-What cannot be read has no sample. Nothing here names a process, a user or a command.
+What cannot be read has no sample. Only `job_metrics` names users and jobs.
 """
 
 from collections import Counter
@@ -12,8 +12,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from gpumon import __version__
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis
 from gpumon.health.findings import Finding
+from gpumon.observer.jobs import Job
 from gpumon.strings import printable
 from gpumon.telemetry import throttle
+from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.readings import DriverState, Gpu, GpuState, Host, Instance, Snapshot
 from gpumon.telemetry.sensor import Sensor, sensors_of
 
@@ -159,4 +161,29 @@ def metrics(
             [(labels, 1) for labels in holding],
         ),
     ]
+    return [family for family in families if family.samples]
+
+
+# Each metric's help, and its field of a job.
+_JOB_METRICS = {
+    "job_gpu_seconds_total": ("The GPU time that a job has held.", "gpu_seconds"),
+    "job_idle_gpu_seconds_total": ("The part of that time without work.", "idle_gpu_seconds"),
+    "job_energy_joules_total": ("The energy of a job's GPUs.", "energy_joules"),
+    "job_peak_memory_bytes": ("The most GPU memory that a job has held.", "peak_memory_bytes"),
+    "job_tokens_total": ("The tokens that an inference server has generated.", "tokens"),
+}
+
+
+def job_metrics(jobs: Collection[Job]) -> list[Metric]:
+    """Return the totals of the running jobs. `job` is Prometheus's own label, so it is `job_id`."""
+    names = ("user", "job_id", "script")
+    labelled = [
+        ((job.user, job.id, short_command(job.command or "").partition(" ")[0]), job)
+        for job in jobs
+    ]
+    gpus: list[_Sample] = [((*own, str(gpu)), 1) for own, job in labelled for gpu in job.gpus]
+    families = [_family("job_gpu", "1 for each GPU that a job has used.", (*names, "gpu"), gpus)]
+    for name, (help, field) in _JOB_METRICS.items():
+        values = [(own, getattr(job, field)) for own, job in labelled]
+        families.append(_family(name, help, names, [v for v in values if v[1] is not None]))
     return [family for family in families if family.samples]

@@ -3,10 +3,12 @@
 import math
 import random
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 from gpumon.telemetry import clock
+from gpumon.telemetry.job_readings import Place, Server, Stacks
 from gpumon.telemetry.occupancy import with_use
 from gpumon.telemetry.readings import Gpu, Host, HostUse, Process, Snapshot
 from gpumon.telemetry.source import Inventory, ReadOrder
@@ -64,12 +66,30 @@ def _in_fp32(index: int, seconds: float) -> _Work:
 _Workload = tuple[Callable[[int, float], _Work], str]
 _TRAIN: _Workload = (_training, "python train.py --config large.yaml")
 _WORKLOADS = (
-    (_serving, "python serve.py --port 8000"),
+    (_serving, "vllm serve demo-8b --port 8000"),
     (_starving, "python resnet.py --workers 2"),
     *[_TRAIN] * 4,
     (_in_fp32, "python finetune.py"),
     None,
 )
+
+
+def _server(seconds: float) -> Server:
+    requests = 0.5 + 0.5 * math.sin(seconds / 2.3)
+    tokens, running = round(1300 + 900 * requests), round(12 + 10 * requests)
+    return Server("vllm", "demo-8b", tokens, 6 * tokens, running, 0, 40 + 25 * requests, 0.21)
+
+
+def _stacks(pid: int) -> Stacks:
+    """Return what py-spy might find in the job with the slow loader."""
+    loop = ("main (/demo/resnet.py:88)", "__next__ (torch/utils/data/dataloader.py:733)")
+    own = Place("/demo/resnet.py", 88, "main", "loading", 82, (pid,), "for batch in loader:")
+    decoding = "image = decode_jpeg(data)"
+    workers = Place(
+        "/demo/dataset.py", 41, "__getitem__", "loading", 94, (41_100, 41_101), decoding
+    )
+    frames = ("__getitem__ (/demo/dataset.py:41)",)
+    return Stacks((replace(own, stack=loop), replace(workers, in_worker=True, stack=frames)))
 
 
 def _process(index: int, workload: _Workload, work: _Work) -> Process:
@@ -93,6 +113,7 @@ def _gpu(index: int, seconds: float) -> Gpu:
     work = workload[0](index, seconds) if workload else _Work(0, 0, 0, 0, 0, 0)
     load = work.load if work.load in (0, 1) else min(1, work.load + noise.uniform(-0.02, 0.02))
     hot = index == _HOT_GPU and work.tensor > 0
+    server = _server(seconds) if workload and workload[0] is _serving else None
     linked = load * (workload is _TRAIN and work.tensor > 0)
     return with_use(
         Gpu(
@@ -112,6 +133,10 @@ def _gpu(index: int, seconds: float) -> Gpu:
             tensor_active_percent=round(100 * load * work.tensor),
             dram_active_percent=round(100 * load * work.dram),
             fp32_active_percent=round(100 * load * work.fp32),
+            stacks=_stacks(41_000 + index) if workload and workload[0] is _starving else None,
+            server=server,
+            tokens_per_second=server.tokens_per_second if server else None,
+            requests_waiting=server.requests_waiting if server else None,
             max_sm_clock_mhz=1980,
             memory_clock_mhz=2619,
             pcie_generation=5,

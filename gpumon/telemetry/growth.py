@@ -35,7 +35,9 @@ def steady_growth(lows: list[float]) -> float | None:
 
 def forecast(bytes_a_minute: float | None, reading: Gpu | Instance) -> Growth | None:
     used, total = reading.memory_used_bytes, reading.memory_total_bytes
-    if not bytes_a_minute or used is None or total is None:
+    # A server fills the memory with its cache on purpose.
+    is_server = isinstance(reading, Gpu) and reading.server is not None
+    if not bytes_a_minute or used is None or total is None or is_server:
         return None
     seconds = 60 * (total - used) / bytes_a_minute
     return Growth(bytes_a_minute, seconds) if seconds <= _FURTHEST_FORECAST_SECONDS else None

@@ -14,7 +14,7 @@ from gpumon.telemetry.periodic import Periodic
 from gpumon.telemetry.readings import Gpu, HostUse, Process
 
 # torch names its DataLoader's workers so.
-_LOADER_NAME = b"pt_data_worker"
+LOADER_NAME = b"pt_data_worker"
 _FULL_CPU_PERCENT, _IN_USE_PERCENT = 80, 3
 # A process has up to hundreds of threads. Between scans of all, only the busiest are read.
 _SCAN_SECONDS, _WATCHED_THREADS = 30.0, 8
@@ -110,7 +110,7 @@ class _Watched:
             return sum(max(0, self._totals[k] - totals_before[k]) for k in keys) if keys else None
 
         shares = {pid: share(pid) for pid in self._family}
-        loader = [pid for pid, stat in self._family.items() if stat.name == _LOADER_NAME]
+        loader = [pid for pid, stat in self._family.items() if stat.name == LOADER_NAME]
         waiting = {pid for pid, stat in self._family.items() if stat.state == b"D"}
         workers = loader or [p for p in shares if shares[p] >= _IN_USE_PERCENT or p in waiting]
         busiest = max(

@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
 
 from gpumon.telemetry.device import Device
+from gpumon.telemetry.job_readings import Server, Stacks
 from gpumon.telemetry.sensor import (
     BYTES,
     BYTES_A_SECOND,
@@ -18,6 +19,7 @@ from gpumon.telemetry.sensor import (
     JOULES,
     MEGAHERTZ,
     PERCENT,
+    TOKENS_A_SECOND,
     WATTS,
     Alarm,
     Sensor,
@@ -506,6 +508,16 @@ class Gpu:
     repeated: bool = field(default=False, metadata=INTERNAL)
     # Each metric that the driver had been sampling by itself before the first reading.
     earlier: tuple[tuple[str, Samples], ...] = field(default=(), metadata=INTERNAL)
+    # Of its main process, for a while after they were sampled.
+    stacks: Stacks | None = None
+    # The inference server that it works for. Two of its figures are repeated here for the graphs.
+    server: Server | None = None
+    tokens_per_second: Annotated[
+        Real, Sensor("tokens a second|tokens/s", TOKENS_A_SECOND, series="tokens")
+    ] = None
+    requests_waiting: Annotated[
+        Real, Sensor("requests waiting|queue", COUNT, series="requests_waiting")
+    ] = None
 
     @property
     def device(self) -> Device:

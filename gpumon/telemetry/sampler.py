@@ -17,6 +17,7 @@ from gpumon.telemetry.occupancy import with_use
 from gpumon.telemetry.owners import Owners
 from gpumon.telemetry.readings import Gpu, Host, Snapshot
 from gpumon.telemetry.selection import Selection
+from gpumon.telemetry.servers.reader import ServerReader
 from gpumon.telemetry.source import (
     DRIVER_START_SECONDS,
     SILENCE_SECONDS,
@@ -25,6 +26,7 @@ from gpumon.telemetry.source import (
     ReadOrder,
     Source,
 )
+from gpumon.telemetry.stacks.reader import StackReader
 from gpumon.telemetry.vendors import vendor_of
 
 # A burst lasts a few seconds, so one sample a second would barely see it.
@@ -46,6 +48,7 @@ class Sampler:
         self.depth = Depth.METERED
         self._source = source
         self._owners = Owners()
+        self.stacks, self.servers = StackReader(), ServerReader()
         self._selection = selection
         self._host = HostReader()
         self._listeners: list[Callable[[Snapshot], object]] = []
@@ -135,7 +138,8 @@ class Sampler:
         inventory = self._source.read(order)
         if self.simulated:
             return inventory
-        return replace(inventory, gpus=self._owners.describe(inventory.gpus, order.patience))
+        gpus = self._owners.describe(inventory.gpus, order.patience)
+        return replace(inventory, gpus=self.stacks.attach(self.servers.attach(gpus)))
 
     def _snapshot(self, inventory: Inventory) -> Snapshot:
         gpus, fault, code = inventory.gpus, inventory.fault, inventory.error_code

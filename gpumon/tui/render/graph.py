@@ -77,6 +77,7 @@ def _scale_labels(top: float, symbol: str, rows: int) -> list[str]:
         labels[1] = symbol
     labels[-1] = "0"
     labels[0] = f"{round(top, 1):g}" if top < 10 else f"{top:.0f}"
+    labels[0] = f"{top / 1000:.0f}k" if top >= 10_000 else labels[0]
     return [label.rjust(LEFT_MARGIN - 2).ljust(LEFT_MARGIN - 1) for label in labels]
 
 

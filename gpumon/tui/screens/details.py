@@ -19,7 +19,14 @@ from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.title import TitleBar
 
-_ELSEWHERE = (metrics.UTILIZATION, metrics.MEMORY, metrics.POWER, metrics.CLOCK)
+_ELSEWHERE = (
+    metrics.UTILIZATION,
+    metrics.MEMORY,
+    metrics.POWER,
+    metrics.CLOCK,
+    metrics.ALL["tokens"],
+    metrics.ALL["requests_waiting"],
+)
 _GRAPHS = [m for m in metrics.ALL.values() if m not in _ELSEWHERE and not m.is_of_host]
 _CLOCK_TITLES = ["SM clock, and throttling: ░ a limit, ▒ heat, █ a fault", *metrics.CLOCK.titles]
 

@@ -98,7 +98,8 @@ class MainScreen(TimelineScreen, ProcessActions):
             if height >= _ROWS_PER_GPU * len(rows) and board.selected == board.selected.whole:
                 return rows
         if not board.graphs and height >= _ROWS_FOR_TEMPERATURE and board.selected_gpu:
-            chosen.append(metrics.TEMPERATURE)
+            has_tokens = board.selected_gpu.tokens_per_second is not None
+            chosen.append(metrics.ALL["tokens"] if has_tokens else metrics.TEMPERATURE)
         return arrange([device_graph(board, board.selected, m) for m in chosen], width, height)
 
     def _arrange(self) -> None:

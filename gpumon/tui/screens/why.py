@@ -9,6 +9,7 @@ from textual.containers import VerticalScroll
 
 from gpumon import units
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis
+from gpumon.diagnosis.stack_evidence import grouped_places
 from gpumon.observer.events import gpu_names
 from gpumon.observer.observer import WINDOW_SECONDS
 from gpumon.report import diagnosis as words
@@ -44,6 +45,7 @@ def _job_heading(job: Sequence[Gpu], width: int) -> Line:
     owner = " · ".join(filter(None, (process.user, process.job))) if process else ""
     name = printable(name or "A job that is not visible from here")[: width // 2]
     line = [(f" {name}", "normal bold"), (f"  {printable(owner)} ", "quiet")]
+    line.append((words.server_words(job[0].server), "accent"))
     return [*line, ("─" * (width - 1 - length(line)), "frame")]
 
 
@@ -80,6 +82,16 @@ def _diagnosis_lines(group: Sequence[Diagnosis], width: int) -> list[Line]:
     ]
 
 
+def _stack_lines(job: Sequence[Diagnosis], width: int) -> list[Line]:
+    lines: list[Line] = []
+    workers = [place for place in job[0].where if place.in_worker][:1]
+    for place in (*grouped_places(job), *workers):
+        who = f"   {'Workers' if place.in_worker else 'PID'} {', '.join(map(str, place.pids))}"
+        lines.append([(who, "normal bold")])
+        lines += ([(f"     {printable(frame)[5 - width :]}", "quiet")] for frame in place.stack)
+    return lines or [[("   No stack has been sampled.", "quiet")]]
+
+
 def _whole_run_lines(diagnoses: Sequence[Diagnosis], width: int) -> list[Line]:
     lines = [[(" What held the work back over the whole run. w shows this moment.", "quiet")]]
     for group in words.alike(diagnoses):
@@ -93,17 +105,26 @@ class WhyScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
     DEFAULT_CSS = "WhyScreen VerticalScroll { scrollbar-size-vertical: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("f", "full_stacks", "Full stacks"),
         Binding("w", "whole_run", "Whole run or moment"),
         Binding("escape,y", "app.pop_screen", "Back"),
     ]
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
+        self._shows_stacks = False
         # A replay opens at its end, where the job has usually gone.
         self._is_of_whole_run = board.recorded and board.cursor is None and bool(board.window)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return action != "whole_run" or self.board.recorded
+
+    def on_mount(self) -> None:
+        self.app.feed.request_stacks()
+
+    def action_full_stacks(self) -> None:
+        self._shows_stacks = not self._shows_stacks
+        self.redraw()
 
     def action_whole_run(self) -> None:
         self._is_of_whole_run = not self._is_of_whole_run
@@ -133,6 +154,8 @@ class WhyScreen(BoardScreen):
             lines += [[], _job_heading(job, width)]
             for group in words.alike([d for d in worst_first if d.index in indices]):
                 lines += _diagnosis_lines(group, width)
+            if self._shows_stacks:
+                lines += _stack_lines([d for d in worst_first if d.index in indices], width)
         for group in words.alike([d for d in worst_first if d.index not in shown]):
             is_free, names = group[0].limit == "free", gpu_names([d.index for d in group])
             lines.append([])

@@ -12,6 +12,7 @@ from gpumon.tui.state.board import Board
 
 # Makes a change on the app's loop, and then redraws. Safe from any thread.
 Post = Callable[[Callable[[], object]], object]
+_FRESH_STACKS_SECONDS = 30
 
 
 class Feed:
@@ -26,6 +27,9 @@ class Feed:
     def read_links_of(self, index: int | None) -> None:
         """Also read that GPU's link traffic, which is too slow to read for every GPU."""
 
+    def request_stacks(self) -> None:
+        """Have every job's stacks sampled, unless that was done a moment ago."""
+
 
 class LiveFeed(Feed):
     def __init__(self, sampler: Sampler, stall_seconds: float = STALL_SECONDS) -> None:
@@ -39,6 +43,9 @@ class LiveFeed(Feed):
         connect_sources(self.board.observer, self._sampler)
         if self._sampler.latest:
             self._add(self._sampler.latest)
+
+    def request_stacks(self) -> None:
+        self._sampler.stacks.request(oldest_seconds=_FRESH_STACKS_SECONDS)
 
     def _add(self, snapshot: Snapshot) -> None:
         for event in self.board.add(snapshot):

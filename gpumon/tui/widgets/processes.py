@@ -11,7 +11,9 @@ from textual.message import Message
 
 from gpumon import units
 from gpumon.report import labels
+from gpumon.report.diagnosis import server_words
 from gpumon.strings import counted, printable, spans
+from gpumon.telemetry.jobs import main_process
 from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.usage import Holder
 from gpumon.tui.render.lines import Line, fit, fit_line, length, on_ground
@@ -176,6 +178,7 @@ class ProcessTable(Canvas, can_focus=True):
         selected = self.has_focus and row.key == view.selected
         idle = min(self.board.usage.idle_seconds(each) or 0 for each in row.members or [holder])
         command = process.job_command or process.command or "not visible from here"
+        main_pid = (main_process(holder.gpu) or process).pid
         job = (f"{printable(process.job)} " if process.job else "", "memory")
         shown = printable(short_command(command[:_LONGEST_COMMAND])[:width])
         script, _, arguments = shown.partition(" ") if process.command else ("", "", shown)
@@ -185,6 +188,7 @@ class ProcessTable(Canvas, can_focus=True):
             ("└ " if row.nested else "", "frame"),
             (script and f"{script} ", "normal bold"),
             (f"idle {units.age(idle)} " if idle else "", "warning"),
+            (server_words(holder.gpu.server) if process.pid == main_pid else "", "accent"),
             job,
             (arguments, "quiet"),
         ]

@@ -1,0 +1,56 @@
+"""What is read from a job itself: its Python stacks, and an inference server's counters."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Activity = Literal["loading", "collective", "saving", "compiling", "importing", "waiting", "python"]
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The innermost line of the user's own code in some of a process's stack samples."""
+
+    file: str
+    line: int
+    function: str
+    doing: Activity
+    # Of the samples.
+    percent: float
+    pids: tuple[int, ...]
+    # The line itself, if its file is readable.
+    text: str | None = None
+    # The library function that the line has called, such as `all_reduce`.
+    call: str | None = None
+    # Whether the processes are a data loader's workers.
+    in_worker: bool = False
+    # One whole stack, outermost frame first. Only the most common place has it.
+    stack: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Stacks:
+    # The process's own places with the largest share first, and then its workers'.
+    places: tuple[Place, ...] = ()
+    # Why there are none, and what would help, for a person to read.
+    problem: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """The figures are of the whole server, however many GPUs it has."""
+
+    kind: str
+    model: str | None = None
+    tokens_per_second: float | None = None
+    prompt_tokens_per_second: float | None = None
+    requests_running: float | None = None
+    requests_waiting: float | None = None
+    kv_cache_percent: float | None = None
+    # The mean time to a request's first token.
+    first_token_seconds: float | None = None
+    # The share of the model's memory that is on the CPU.
+    on_cpu_percent: float | None = None
+    # For how long it has had requests and made no progress on them.
+    stalled_seconds: float | None = None
+    # Why it has no figures, for a person to read.
+    problem: str | None = None

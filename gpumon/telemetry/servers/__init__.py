@@ -1,0 +1,1 @@
+"""Recognises inference servers, and reads their own counters."""

@@ -1,0 +1,121 @@
+"""The inference servers that gpumon knows. A new one is one more entry here."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class ServerKind:
+    name: str
+    title: str
+    # Matches the start of a command, from its script or module on.
+    command: re.Pattern[str]
+    port: int
+    path: str
+    # For each figure, the metrics that have held it, newest first. `_` stands for `:` too.
+    metrics: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # The seconds over which tokens are averaged.
+    rate_seconds: float = 15
+    # What to do if it does not serve its metrics.
+    enabling: str = "Check that its metrics are turned on."
+    # The server's own options, by the limit that they help with.
+    advice: Mapping[str, str] = field(default_factory=dict)
+
+
+SERVER_KINDS = (
+    ServerKind(
+        "vllm",
+        "vLLM",
+        re.compile(r"vllm serve\b|vllm\.entrypoints\."),
+        8000,
+        "/metrics",
+        {
+            "tokens": ("vllm_generation_tokens_total",),
+            "prompt_tokens": ("vllm_prompt_tokens_total",),
+            "running": ("vllm_num_requests_running",),
+            "waiting": ("vllm_num_requests_waiting",),
+            "kv_cache": ("vllm_kv_cache_usage_perc", "vllm_gpu_cache_usage_perc"),
+            "first_token_sum": ("vllm_time_to_first_token_seconds_sum",),
+            "first_token_count": ("vllm_time_to_first_token_seconds_count",),
+        },
+        enabling="Start it without `--disable-log-stats`.",
+        advice={
+            "kv_cache": "Raise `--gpu-memory-utilization`, lower `--max-model-len`, or use "
+            "`--kv-cache-dtype fp8`.",
+            "memory": "Serve more requests at once (`--max-num-seqs`), or use `--quantization`.",
+            "layer_split": "Use `--tensor-parallel-size` in place of `--pipeline-parallel-size`.",
+            "cpu_offload": "Lower `--cpu-offload-gb`, with a quantized model if it does not fit.",
+        },
+    ),
+    ServerKind(
+        "sglang",
+        "SGLang",
+        re.compile(r"sglang\.launch_server\b|sglang serve\b"),
+        30000,
+        "/metrics",
+        {
+            "tokens": ("sglang_generation_tokens_total",),
+            "prompt_tokens": ("sglang_prompt_tokens_total",),
+            "running": ("sglang_num_running_reqs",),
+            "waiting": ("sglang_num_queue_reqs",),
+            "kv_cache": ("sglang_token_usage",),
+            "first_token_sum": ("sglang_time_to_first_token_seconds_sum",),
+            "first_token_count": ("sglang_time_to_first_token_seconds_count",),
+            "progress": ("sglang_realtime_tokens_total", "sglang_gen_throughput"),
+        },
+        # Its token counters move only when a request ends.
+        rate_seconds=60,
+        enabling="Start it with `--enable-metrics`.",
+        advice={
+            "kv_cache": "Raise `--mem-fraction-static`, lower `--context-length`, or use "
+            "`--kv-cache-dtype fp8_e5m2`.",
+            "memory": "Serve more requests at once (`--max-running-requests`), or use "
+            "`--quantization`.",
+            "layer_split": "Use `--tp-size` in place of `--pp-size`.",
+            "cpu_offload": "Lower `--cpu-offload-gb`, with a quantized model if it does not fit.",
+        },
+    ),
+    ServerKind(
+        "llama.cpp",
+        "llama.cpp",
+        re.compile(r"llama-server\b"),
+        8080,
+        "/metrics",
+        {
+            "tokens": ("llamacpp_tokens_predicted_total",),
+            "prompt_tokens": ("llamacpp_prompt_tokens_total",),
+            "running": ("llamacpp_requests_processing",),
+            "waiting": ("llamacpp_requests_deferred",),
+            "kv_cache": ("llamacpp_kv_cache_usage_ratio",),
+            "progress": ("llamacpp_n_decode_total",),
+        },
+        # Its token counter moves only when a request ends.
+        rate_seconds=60,
+        enabling="Start it with `--metrics`.",
+        advice={
+            "kv_cache": "Raise `--ctx-size`, or use `--cache-type-k q8_0`.",
+            "memory": "Serve more requests at once (`--parallel`), or use a smaller quantization.",
+            "layer_split": "Try `--split-mode row`, or a quantization that fits on one GPU.",
+            "cpu_offload": "Raise `--n-gpu-layers`, with a smaller `--ctx-size` or quantization.",
+        },
+    ),
+    ServerKind(
+        "ollama",
+        "Ollama",
+        re.compile(r"ollama (serve|start)\b"),
+        11434,
+        "/api/ps",
+        advice={
+            "memory": "Serve more requests at once (OLLAMA_NUM_PARALLEL), or use a smaller "
+            "quantization.",
+            "layer_split": "Use a quantization that fits one GPU, and unset OLLAMA_SCHED_SPREAD.",
+            "cpu_offload": "Lower `num_ctx`, set OLLAMA_KV_CACHE_TYPE=q8_0, or use a smaller "
+            "quantization.",
+        },
+    ),
+)
+
+
+def kind_named(name: str) -> ServerKind | None:
+    return next((kind for kind in SERVER_KINDS if kind.name == name), None)

@@ -1,0 +1,64 @@
+"""Asks one server for its figures, at most every few seconds and on a thread of its own."""
+
+import threading
+from contextlib import suppress
+
+from gpumon.telemetry import clock
+from gpumon.telemetry.job_readings import Server
+from gpumon.telemetry.servers import client
+from gpumon.telemetry.servers.discovery import ServerProcess, local_url
+from gpumon.telemetry.servers.kinds import SERVER_KINDS
+from gpumon.telemetry.servers.rates import ServerRates
+
+_ASKING_SECONDS = 5.0
+
+
+class ServerPoller:
+    """One server, at a given address or at the one where its process is found to listen."""
+
+    def __init__(self, process: ServerProcess | None, url: str | None = None) -> None:
+        self.latest = Server(process.kind.name, process.model) if process else None
+        self.is_reachable = True
+        self._process, self._given_url = process, url
+        self._kinds = [process.kind] if process else list(SERVER_KINDS)
+        self._rates: ServerRates | None = None
+        self._thread: threading.Thread | None = None
+        self._due = 0.0
+
+    def ask_if_due(self) -> None:
+        if clock.now() >= self._due and not (self._thread and self._thread.is_alive()):
+            self._thread = threading.Thread(target=self._ask, daemon=True)
+            self._thread.start()
+
+    def _ask(self) -> None:
+        self._due = clock.now() + _ASKING_SECONDS
+        kind, model = self._kinds[0], self._process and self._process.model
+        url = self._given_url or (self._process and local_url(self._process))
+        self.is_reachable = url is not None
+        try:
+            if url is None:
+                raise client.ServerError(
+                    "is still starting, or is not this user's on this host's loopback. "
+                    "`--server URL` asks it anyway."
+                )
+            text = client.fetch(url + kind.path)
+            page = self._recognise(text)
+        except client.ServerError as error:
+            is_known = len(self._kinds) == 1
+            hint = kind.enabling if is_known and isinstance(error, client.NoFiguresError) else ""
+            name, title = (kind.name, kind.title) if is_known else ("unknown", "The server")
+            self.latest = Server(name, model, problem=f"{title} {error} {hint}".strip())
+            # A server of an unknown kind is asked for another page next time.
+            self._kinds.sort(key=lambda other: other.path == kind.path)
+        else:
+            self._rates = self._rates or ServerRates(self._kinds[0])
+            self.latest = self._rates.add(page._replace(model=page.model or model), clock.now())
+
+    def _recognise(self, text: str) -> client.Page:
+        *others, last = (kind for kind in self._kinds if kind.path == self._kinds[0].path)
+        for kind in others:
+            with suppress(client.NoFiguresError):
+                page, self._kinds = client.parse(kind, text), [kind]
+                return page
+        page, self._kinds = client.parse(last, text), [last]
+        return page

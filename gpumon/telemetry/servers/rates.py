@@ -1,0 +1,59 @@
+"""Works out a server's rates from its successive pages."""
+
+from collections import deque
+from itertools import pairwise
+
+from gpumon.telemetry.job_readings import Server
+from gpumon.telemetry.servers.client import Page
+from gpumon.telemetry.servers.kinds import ServerKind
+
+_PROGRESS = ("tokens", "prompt_tokens", "progress")
+
+
+class ServerRates:
+    def __init__(self, kind: ServerKind) -> None:
+        self.kind = kind
+        self._pages: deque[tuple[float, dict[str, float]]] = deque()
+        self._progress_at = 0.0
+
+    def add(self, page: Page, now: float) -> Server:
+        figures, pages = page.figures, self._pages
+        last = pages[-1][1] if pages else {}
+        has_requests = bool(figures.get("running") or figures.get("waiting"))
+        has_moved = any(figures.get(name) != last.get(name) for name in _PROGRESS)
+        if has_moved or not has_requests:
+            self._progress_at = now
+        # A counter that fell means a restart. After a rest, earlier pages would dilute the rate.
+        if figures.get("tokens", 0) < last.get("tokens", 0):
+            pages.clear()
+        elif not has_moved and not has_requests:
+            self._pages = pages = deque([pages[-1]] if pages else [])
+        pages.append((now, figures))
+        while len(pages) > 2 and now - pages[1][0] >= self.kind.rate_seconds:
+            pages.popleft()
+        seconds, requests = self._rise("first_token_sum"), self._rise("first_token_count")
+        cache = figures.get("kv_cache")
+        return Server(
+            self.kind.name,
+            page.model,
+            self._rate("tokens"),
+            self._rate("prompt_tokens"),
+            figures.get("running"),
+            figures.get("waiting"),
+            None if cache is None or cache > 1 else round(100 * cache, 1),
+            round(seconds / requests, 3) if seconds and requests else None,
+            figures.get("on_cpu"),
+            round(now - self._progress_at) if "running" in figures else None,
+        )
+
+    def _rise(self, name: str) -> float | None:
+        values = [figures[name] for _, figures in self._pages if name in figures]
+        return sum(max(0, b - a) for a, b in pairwise(values)) if values[1:] else None
+
+    def _rate(self, name: str) -> float | None:
+        times = [time for time, figures in self._pages if name in figures]
+        rise, figures = self._rise(name), self._pages[-1][1]
+        # A counter that moves only when a request ends says nothing while the first one runs.
+        if rise is None or (not rise and "progress" in figures and self._rise("progress")):
+            return None
+        return round(rise / (times[-1] - times[0]), 1)

@@ -1,0 +1,78 @@
+"""Finds each job's server, and attaches its latest figures to the job's GPUs."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpumon.telemetry import clock
+from gpumon.telemetry.job_readings import Server
+from gpumon.telemetry.jobs import UNSEEN_PROCESS, by_job, main_process
+from gpumon.telemetry.readings import Gpu, Process
+from gpumon.telemetry.servers.discovery import ServerProcess, find_server
+from gpumon.telemetry.servers.poller import ServerPoller
+
+# Most jobs are no server, and one that is has its name from the start.
+_LOOKING_SECONDS = 60.0
+
+
+class ServerReader:
+    def __init__(self) -> None:
+        self.is_enabled = True
+        self._is_started = False
+        self._given: ServerPoller | None = None
+        # By a GPU process's PID and start: when it was looked at, and the server that it is in.
+        self._found: dict[tuple[int, int | None], tuple[float, ServerProcess | None]] = {}
+        self._clients: dict[ServerProcess, ServerPoller] = {}
+
+    def start(self) -> None:
+        """Only commands that show a server's figures ask for them."""
+        self._is_started = True
+
+    def ask(self, url: str) -> None:
+        """Ask this server too. It is taken for the one job that can be meant."""
+        self._given = ServerPoller(
+            None, url.removesuffix("/").removesuffix("/metrics").removesuffix("/v1")
+        )
+
+    def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
+        """Never waits."""
+        if not (self.is_enabled and self._is_started):
+            return tuple(gpus)
+        jobs = by_job(gpus)
+        mains = [main_process(job[0]) or UNSEEN_PROCESS for job in jobs]
+        servers = self._servers_of(mains)
+        self._clients = {s: self._clients.get(s) or ServerPoller(s) for s in servers if s}
+        clients = [self._clients[server] if server else None for server in servers]
+        if self._given:
+            unreached = [i for i, own in enumerate(clients) if own and not own.is_reachable]
+            meant = unreached or [i for i, own in enumerate(clients) if own] or range(len(jobs))
+            if len(meant) == 1:
+                clients[meant[0]] = self._given
+        latest: dict[int, Server | None] = {}
+        for job, own in zip(jobs, clients, strict=True):
+            if own:
+                own.ask_if_due()
+                latest |= {gpu.index: own.latest for gpu in job}
+        return tuple(with_server(gpu, latest.get(gpu.index)) for gpu in gpus)
+
+    def _servers_of(self, processes: Sequence[Process]) -> list[ServerProcess | None]:
+        def look(key: tuple[int, int | None], now: float) -> None:
+            self._found[key] = now, find_server(key[0])
+
+        keys, now = [(process.pid, process.start_ticks) for process in processes], clock.now()
+        for key in list(self._found.keys() - set(keys)):
+            del self._found[key]
+        for key in keys:
+            looked_at, server = self._found.get(key, (-_LOOKING_SECONDS, None))
+            if key[1] is not None and server is None and now - looked_at >= _LOOKING_SECONDS:
+                # On a thread, since reading a command can block.
+                self._found[key] = now, None
+                threading.Thread(target=look, args=(key, now), daemon=True).start()
+        return [self._found.get(key, (0, None))[1] for key in keys]
+
+
+def with_server(gpu: Gpu, server: Server | None) -> Gpu:
+    if server is None:
+        return gpu
+    tokens, waiting = server.tokens_per_second, server.requests_waiting
+    return replace(gpu, server=server, tokens_per_second=tokens, requests_waiting=waiting)

@@ -1,0 +1,1 @@
+"""Reads where in its Python code a job spends its time."""

@@ -1,0 +1,175 @@
+"""`gpumon why` on real processes, which the stand-in driver lists and real py-spy reads."""
+
+import json
+import os
+import subprocess
+import sys
+from collections import Counter
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from gpumon.telemetry.stacks.places import places_of
+from gpumon.telemetry.stacks.py_spy import parse_samples
+from tests.waiting import eventually
+
+# In a container gpumon names only processes that have a GPU's device file mapped.
+START = """\
+import mmap, os, sys, threading, time
+device = open("dev/nvidia0", "r+b"); mapped = mmap.mmap(device.fileno(), 0)
+def ready(): open(f"ready/{os.environ.get('RANK', 0)}-{os.getpid()}", "w").close()
+"""
+LOADER = """
+import torch
+class Images(torch.utils.data.Dataset):
+    def __len__(self): return 10**6
+    def __getitem__(self, index):
+        return sum(range(3_000_000))  # decode
+loader = torch.utils.data.DataLoader(Images(), num_workers={workers})
+for batch in loader:  # loop
+    ready()
+"""
+TINY = """
+import torch
+x = torch.ones(4); ready()
+while True:
+    for _ in range(1000): x = x * 1 + 0  # tiny
+"""
+SAVING = """
+import torch
+state = [torch.ones(9) for _ in range(10**4)]; ready()
+while True:
+    torch.save(state, os.devnull)  # save
+"""
+IMPORTING = """
+os.makedirs("site-packages"); open("site-packages/huge.py", "w").write("import time; time.sleep(99)")
+sys.path.append(os.path.abspath("site-packages")); ready()
+import huge  # import
+"""
+DEADLOCK = """
+lock = threading.Lock(); lock.acquire(); ready()
+lock.acquire()  # again
+"""
+RANKS = """
+import torch, torch.distributed as dist
+rank = int(os.environ["RANK"])
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=3)
+ready()
+if rank == 2:
+    time.sleep(999)  # late
+dist.all_reduce(torch.ones(1))  # reduce
+"""
+
+
+@contextmanager
+def running(folder, script, ranks=1):
+    """Yield the PIDs by rank, once each has reached the interesting part."""
+    for name in ("dev", "ready"):
+        (folder / name).mkdir()
+    (folder / "dev/nvidia0").write_bytes(b"x")
+    (folder / "train.py").write_text(START + script)
+    shared = {
+        **os.environ,
+        "WORLD_SIZE": str(ranks),
+        "MASTER_PORT": "1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "train.py"], cwd=folder, env={**shared, "RANK": str(rank)}
+        )
+        for rank in range(ranks)
+    ]
+    try:
+        eventually(lambda: len(list((folder / "ready").iterdir())) == ranks, timeout=180)
+        yield [process.pid for process in processes]
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                for child in psutil.Process(process.pid).children():
+                    child.kill()
+            process.kill()
+            process.wait()
+
+
+def line_of(script, comment):
+    lines = (START + script).splitlines()
+    return next(number for number, text in enumerate(lines, 1) if text.endswith(f"# {comment}"))
+
+
+@pytest.mark.parametrize(
+    ("script", "load", "limit", "doing", "comment"),
+    [
+        (LOADER.format(workers=2), 15, "input", "loading", "loop"),
+        (LOADER.format(workers=0), 15, "input", "loading", "decode"),
+        (TINY, 30, "launch", "python", "tiny"),
+        (SAVING, 0, "stalls", "saving", "save"),
+        (IMPORTING, 0, "held", "importing", "import"),
+        (DEADLOCK, 0, "held", "waiting", "again"),
+    ],
+    ids=["workers", "no workers", "tiny operations", "torch.save", "import", "deadlock"],
+)
+def test_why_names_the_line(machine, gpumon, tmp_path, script, load, limit, doing, comment):
+    scene = machine("rtx4090")
+    with running(tmp_path, script) as (pid,):
+        scene.add_process(0, pid, 9000, sm=load)
+        scene.set("gpu", utilization=load)
+        (gpu,) = gpumon("why", "--seconds", 3, "--json").json["gpus"]
+    place, line = gpu["where"][0], line_of(script, comment)
+    assert (gpu["limit"], place["doing"], place["line"]) == (limit, doing, line), gpu
+    assert place["pids"] == [pid] and f"train.py:{line} (`" in gpu["message"]
+    if comment == "loop":
+        assert f"workers spend theirs at train.py:{line_of(script, 'decode')}" in gpu["message"]
+
+
+def test_ranks_behind_one_that_is_late_are_stuck_and_the_odd_one_comes_first(
+    machine, gpumon, tmp_path
+):
+    scene = machine("h100x8")
+    with running(tmp_path, RANKS, ranks=3) as pids:
+        for rank, pid in enumerate(pids):
+            scene.add_process(rank, pid, 9000, sm=0)
+        gpus = gpumon("why", "--seconds", 3, "--gpus", "0,1,2", "--json").json["gpus"]
+    assert [(gpu["limit"], gpu["waits_for"]) for gpu in gpus] == [
+        ("stuck", 2),
+        ("stuck", 2),
+        ("stuck", None),
+    ]
+    late, waiting = (f"train.py:{line_of(RANKS, comment)}" for comment in ("late", "reduce"))
+    first, _, rest = gpus[0]["message"].partition(f"GPUs 0-1 are in all_reduce at {waiting}")
+    assert f"GPU 2 is at {late}" in first and rest
+
+
+def test_a_busy_gpu_blames_no_line_and_no_stacks_reads_none(machine, gpumon, tmp_path):
+    scene = machine("rtx4090")
+    with running(tmp_path, DEADLOCK) as (pid,):
+        scene.add_process(0, pid, 9000, sm=99)
+        scene.set("gpu", utilization=99, memory_utilization=50, power_watts=400)
+        (gpu,) = gpumon("why", "--seconds", 2, "--json").json["gpus"]
+        assert gpu["where"] and "train.py" not in gpu["message"]
+        assert gpumon("why", "--seconds", 2, "--json", "--no-stacks").json["gpus"][0]["where"] == []
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes root to become another user")
+def test_a_user_who_may_not_attach_gets_the_command_that_would_work(tmp_path):
+    code = (
+        "import json, os, sys; from gpumon.telemetry.stacks import py_spy, reader\n"
+        "import concurrent.futures.thread; path = py_spy._program(); py_spy._program = lambda: path\n"
+        "os.setuid(65534); print(json.dumps(reader.read_stacks(int(sys.argv[1])).problem))"
+    )
+    with running(tmp_path, DEADLOCK) as (pid,):
+        problem = json.loads(subprocess.check_output([sys.executable, "-c", code, str(pid)]))
+    assert f"py-spy dump --nonblocking --pid {pid}`" in problem and "Its main thread" in problem
+
+
+def test_a_main_thread_that_only_waits_gives_way_to_the_one_that_works():
+    library = "/usr/lib/python3.11/threading.py"
+    samples = parse_samples(
+        f"<module> (/a/app.py:9);join ({library}:1) 10\n"
+        f"_bootstrap ({library}:2);serve (/a/app.py:5) 10\n"
+        f"_bootstrap ({library}:2);wait ({library}:3) 10\n 3\n"
+    )
+    assert isinstance(samples, Counter) and len(samples) == 3
+    (place,) = places_of(samples, [1], is_asleep=False)
+    assert (place.function, place.line, place.percent) == ("serve", 5, 100)

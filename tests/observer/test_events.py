@@ -1,0 +1,190 @@
+"""A test of the observer is a list of snapshots."""
+
+import re
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpumon.health.evidence import Evidence
+from gpumon.observer.observer import Observer
+from gpumon.recording import lines
+from gpumon.recording.diagnosis import complete_summary
+from gpumon.recording.reader import Recording
+from gpumon.recording.recorder import Recorder
+from gpumon.report.jobs import job_document, user_documents
+from gpumon.report.prometheus import job_metrics, metrics
+from gpumon.telemetry.readings import HostUse, Xid
+from gpumon.tui.render.device_status import remarks
+from gpumon.tui.state.board import Board
+from gpumon.units import GIB, MIB
+from tests.diagnosis import cases
+from tests.diagnosis.test_rules import ASLEEP, SAVING, SPINNING, TRAINING, gpu
+
+FREE = replace(ASLEEP, processes=(), memory_used_bytes=0)
+EVALUATING = gpu(60, 40, 20, 10, 300)
+HOT = replace(TRAINING, throttle_reasons=("software_thermal",), sm_clock_mhz=1200)
+
+
+def run(*phases, gpus=2):
+    """Each phase is its seconds and a reading, or a reading for each GPU."""
+    seconds = [readings for length, readings in phases for _ in range(length)]
+
+    def reading(index):
+        def at(second):
+            own = seconds[second][index] if isinstance(seconds[second], list) else seconds[second]
+            ranks = (replace(p, pid=100 + index, job_id="a", launcher_pid=9) for p in own.processes)
+            return replace(own, processes=tuple(ranks))
+
+        return at
+
+    return cases.window(*map(reading, range(gpus)), seconds=len(seconds) - 1)
+
+
+def events_of(snapshots, observer=None):
+    observer = observer or Observer()
+    raised = [(event, s.instant) for s in snapshots for event in observer.add(s)]
+    return [(event.event, second) for event, second in raised]
+
+
+def assert_events(snapshots, *expected):
+    events = events_of(snapshots)
+    assert [name for name, _ in events] == [name for name, _ in expected], events
+    assert all(abs(a[1] - b[1]) <= 15 for a, b in zip(events, expected, strict=True)), events
+
+
+@pytest.mark.parametrize(("stopped", "name"), [(SPINNING, "stuck"), (ASLEEP, "idle")])
+def test_a_job_that_stops_is_one_event_for_all_its_ranks(stopped, name):
+    night = run((10, FREE), (100, TRAINING), (400, stopped), (50, TRAINING), (20, FREE))
+    assert_events(night, ("job_started", 10), (name, 230), ("resumed", 510), ("job_ended", 560))
+
+
+def test_a_start_up_checkpoints_and_evaluations_raise_no_warning():
+    capped = replace(TRAINING, throttle_reasons=("power_cap",))
+    epoch = [(700, capped), (200, [SAVING, SPINNING]), (300, EVALUATING), (90, [capped, SPINNING])]
+    assert_events(run((5, TRAINING), (400, ASLEEP), *epoch * 2))
+
+
+def test_a_stall_or_heat_that_keeps_coming_back_does_not_flood():
+    flapping = [(100, TRAINING), (150, ASLEEP), (60, [TRAINING, HOT])] * 5
+    assert [name for name, _ in events_of(run(*flapping))] == ["idle", "resumed", "throttled"]
+
+
+def test_a_job_that_runs_well_under_its_own_rate_has_slowed():
+    events = events_of(run((900, TRAINING), (800, EVALUATING), (200, TRAINING)))
+    assert [name for name, _ in events] == ["slowed", "resumed"] and 1490 < events[0][1] < 1600
+
+
+def test_a_leak_is_an_event_and_a_cache_that_fills_at_once_is_not():
+    def holding(size):
+        return replace(TRAINING, memory_used_bytes=size)
+
+    leak = [(10, holding(120 * GIB + step * 100 * MIB)) for step in range(60)]
+    assert [name for name, _ in events_of(run(*leak))] == ["memory_low"]
+    assert_events(run((100, TRAINING), (600, holding(139 * GIB))))
+
+
+def test_the_host_running_out_of_memory_is_an_event():
+    full = {"memory_used_bytes": 99 * GIB, "memory_total_bytes": 100 * GIB}
+    assert events_of(cases.window(TRAINING, seconds=60, **full)) == [("host_memory_low", 10)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["transformer-bf16", "resnet", "checkpoints", "gemm-bf16", "decode-graph", "elementwise"],
+)
+def test_a_healthy_real_job_raises_no_warning_in_an_hour(name):
+    recorded, observer = cases.recorded(name), Observer()
+    for second in range(3600):
+        time = recorded[0].time + timedelta(seconds=second)
+        observer.add(replace(recorded[second % len(recorded)], time=time, instant=second))
+    assert [event.message for event in observer.events if event.level != "info"] == []
+
+
+def test_a_job_keeps_its_identity_when_its_launcher_restarts_its_ranks():
+    observer = Observer()
+    events_of(run((100, TRAINING), (30, FREE), (20, ASLEEP), (81, TRAINING)), observer)
+    assert len({event.job.id for event in observer.events}) == 1
+    (job,) = map(job_document, observer.jobs)
+    assert (job["gpus"], job["limit"], job["peak_memory_bytes"]) == ([0, 1], "compute", 80 * GIB)
+    assert (job["gpu_hours"], job["idle_gpu_hours"]) == pytest.approx((400 / 3600, 40 / 3600), 1e-3)
+    assert job["energy_joules"] == pytest.approx(2 * (180 * 690 + 20 * 120))
+
+
+def test_users_are_totalled_with_the_most_idle_hours_first():
+    idler = replace(ASLEEP, processes=(replace(ASLEEP.processes[0], user="bo"),))
+    observer = Observer()
+    events_of(cases.window(TRAINING, idler, seconds=36), observer)
+    totals = [(user["user"], user["idle_gpu_hours"]) for user in user_documents(observer.jobs)]
+    assert totals == [("bo", 0.01), ("ann", 0)]
+    (idle,) = (family for family in job_metrics(observer.jobs) if "idle" in family.name)
+    assert {sample.labels["user"]: sample.value for sample in idle.samples} == {"ann": 0, "bo": 36}
+
+
+def test_the_row_why_the_check_and_the_metrics_agree_on_a_slow_rank():
+    fast = replace(TRAINING, sm_clock_mhz=1980, power_watts=500, throttle_reasons=())
+    snapshots = run((20, [fast, fast, replace(fast, sm_clock_mhz=1400), fast]), gpus=4)
+    board, evidence = Board(1.0, False), Evidence(snapshots[0].time)
+    for snapshot in snapshots:
+        board.add(snapshot)
+        evidence.add(snapshot)
+    rows = [remarks(board, card)[0][1] == "warning" for card in board.gpus]
+    why = [diagnosis.limit == "throttled" for diagnosis in board.diagnoses.values()]
+    families = metrics(snapshots[-1], board.observer.findings, board.diagnoses.values())
+    (health,) = (family for family in families if family.name == "gpumon_gpu_health")
+    alarms = {
+        finding.gpu
+        for finding in evidence.findings()
+        if finding.rule == "clock" and finding.is_alarm
+    }
+    check = [index in alarms for index in range(4)]
+    assert rows == why == check == [bool(s.value) for s in health.samples] == [0, 0, 1, 0]
+
+
+FAULTY = replace(TRAINING, xids=(Xid(31, cases.MOMENT),))
+READINGS = st.sampled_from([TRAINING, SPINNING, ASLEEP, SAVING, FREE, HOT, FAULTY])
+PHASES = st.lists(
+    st.tuples(st.sampled_from([3, 20, 140]), st.lists(READINGS, min_size=2, max_size=2)),
+    min_size=2,
+    max_size=4,
+)
+
+
+@settings(max_examples=12)
+@given(PHASES, st.booleans())
+def test_a_live_stream_and_its_replay_give_the_same_jobs_and_events(
+    tmp_path_factory, phases, stores_events
+):
+    path, live, jobs = tmp_path_factory.mktemp("run") / "run.jsonl", Observer(), {}
+    snapshots = [replace(s, instant=s.instant + 1234.5) for s in run((70, TRAINING), *phases)]
+    for snapshot in snapshots:
+        live.add(snapshot)
+        jobs |= {job.id: job for job in live.jobs}
+    if stores_events:
+        with closing(Recorder(path, 1.0, commands=True)) as recorder:
+            for snapshot in snapshots:
+                recorder.add(snapshot)
+                while recorder._waiting.qsize() > 100:
+                    recorder._thread.join(0.001)
+    else:
+        path.write_bytes(b"".join(lines.snapshot_line(snapshot, 1.0) for snapshot in snapshots))
+        live.finish()
+    with closing(Recording(path, None, False)) as recording:
+        complete_summary(recording)
+    assert (recording.summary.events, recording.summary.jobs) == (list(live.events), jobs)
+
+
+def test_compare_says_what_changed_between_two_runs_of_different_lengths(gpumon, tmp_path):
+    starved = gpu(16, 14, 10, 4, 200, 20, HostUse(10, 2, True, 2, 198, usable_cores=16))
+    paths = [tmp_path / "before.jsonl", tmp_path / "after.jsonl"]
+    for path, phase in zip(paths, ((90, starved), (40, TRAINING)), strict=True):
+        path.write_bytes(b"".join(lines.snapshot_line(snapshot, 1.0) for snapshot in run(phase)))
+    text = gpumon("compare", *paths).stdout
+    assert re.search(r"tensor activity +10% +70% +\+600%", text), text
+    assert "Utilization rose from 16% to 99%" in text and "'waits for data' to 'compute" in text
+    (change,) = gpumon("compare", *paths, "--json").json["changes"]
+    power = next(figure for figure in change["figures"] if figure["benchmark"] == "power")
+    assert (power["before"], power["after"], power["unit"]) == (400, 1380, "W")

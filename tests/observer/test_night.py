@@ -1,0 +1,141 @@
+"""A scripted night on the stand-in driver, with real processes and a real local receiver."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.conftest import GPUMON
+from tests.occupant import occupant
+from tests.terminal import Terminal
+from tests.waiting import eventually
+
+WORKING = {"utilization": 98, "sm_activity": 90, "tensor_activity": 60, "power_watts": 650}
+WORKING |= {"dram_activity": 30, "memory_utilization": 40, "sm_clock_mhz": 1755}
+HANGING = {**WORKING, "utilization": 100, "sm_activity": 10, "tensor_activity": 0}
+HANGING |= {"dram_activity": 0, "memory_utilization": 0, "power_watts": 120}
+RESTING = {**HANGING, "utilization": 0, "sm_activity": 0}
+JOB = """
+import mmap, os, sys
+device = open("dev/nvidia0", "r+b"); mapped = mmap.mmap(device.fileno(), 0)
+print(os.getpid(), flush=True)
+sys.stdin.readline()
+sys.exit(3)
+"""
+
+
+@contextmanager
+def receiver(status=200):
+    messages = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"json://127.0.0.1:{server.server_port}/topsecret", messages
+        server.shutdown()
+
+
+def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine, gpumon, tmp_path):
+    scene = machine("h100")
+    (tmp_path / "dev").mkdir()
+    (tmp_path / "dev/nvidia0").write_bytes(b"x")
+    (tmp_path / "train.py").write_text(JOB)
+    with receiver() as (url, messages):
+        words = ["log", "--output", "night.jsonl.gz", "--stall-seconds", "20", "--on", "all"]
+        words += ["--notify", url, "--exec", "cat >>events", "--", sys.executable, "train.py"]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen([*GPUMON, *words], cwd=tmp_path, text=True, **pipes) as log:
+
+            def arrives(name):
+                eventually(lambda: any(m["title"].endswith(name) for m in messages), timeout=90)
+
+            pid = int(log.stdout.readline())
+            time.sleep(2)
+            scene.add_process(0, pid, 30_000)
+            arrives("job_started")
+            for readings, seconds in ((WORKING, 14), (RESTING, 4), (WORKING, 4)):
+                scene.set("gpu", **readings)
+                time.sleep(seconds)
+            scene.set("gpu", **HANGING)
+            arrives("stuck")
+            scene.set("gpu", **WORKING)
+            arrives("resumed")
+            scene.raise_xid(0, 31)
+            arrives("fault")
+            scene.remove_process(0, pid)
+            summary = log.communicate("\n", timeout=60)[1]
+    expected = ["job_started", "stuck", "resumed", "fault", "job_ended"]
+    assert log.returncode == 3 and [m["title"].split()[-1] for m in messages] == expected
+    assert "train.py:5 (`sys.stdin.readline()`)" in messages[1]["message"]
+    assert re.search(r"(?s)exit code 3 at \d\d:.* stuck .* Xid 31.*GPU-hours.*train.py", summary)
+    sent = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
+    replayed = gpumon("replay", tmp_path / "night.jsonl.gz", "--json")
+    assert replayed.json["events"] == sent and replayed.json["exit_code"] == 3
+    assert sent[1]["where"][0]["stack"] and sent[1]["job"]["pids"] == [pid]
+    assert "topsecret" not in summary + replayed.stdout
+    with Terminal([*GPUMON, "replay", tmp_path / "night.jsonl.gz"], (120, 36)) as terminal:
+        terminal.wait_for(lambda text: re.search("•.*▲.*▲", text.splitlines()[-2]))
+        terminal.press("y")
+        terminal.wait_for("over the whole run")
+        terminal.press("escape", "home", "j", "j")
+        terminal.wait_for("has made no progress")
+        terminal.press("y")
+        terminal.wait_for("GPU 0: stuck?")
+
+
+def test_watch_follows_one_job_and_sums_it_up(machine, tmp_path):
+    scene = machine("h100x8")
+    with occupant(tmp_path, "mine") as mine, occupant(tmp_path, "theirs") as theirs:
+        scene.add_process(1, mine.pid, 9000)
+        scene.add_process(2, theirs.pid, 9000)
+        words = [*GPUMON, "watch", "--json", "--interval", "0.5", "--pid", str(mine.pid)]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as watch:
+            while b"Watching" not in watch.stderr.readline():
+                assert watch.poll() is None
+            time.sleep(1)
+            scene.remove_process(2, theirs.pid)
+            scene.raise_xid(2, 31)
+            time.sleep(1)
+            scene.remove_process(1, mine.pid)
+            *events, summary = map(json.loads, watch.communicate(timeout=60)[0].splitlines())
+    assert [(event["event"], event["gpus"]) for event in events] == [("job_ended", [1])]
+    assert [job["pids"] for job in summary["jobs"]] == [[mine.pid]] and watch.returncode == 0
+
+
+def test_a_test_message_shows_whether_the_set_up_works_and_hides_the_secret(gpumon):
+    with receiver() as (url, messages):
+        assert gpumon("watch", "--test", "--notify", url).returncode == 0
+    assert "This is a test" in messages[0]["message"]
+    with receiver(403) as (url, _):
+        refused = gpumon("watch", "--test", "--notify", url, "--exec", "exit 7")
+    assert (
+        refused.returncode and "URL 1 (json://…)" in refused.stderr and "code 7" in refused.stderr
+    )
+    unknown = gpumon("watch", "--notify", "nosuch://topsecret")
+    assert unknown.returncode and "topsecret" not in refused.stderr + unknown.stderr
+
+
+def test_the_dashboard_rings_and_a_receiver_that_hangs_delays_nothing(machine, tmp_path):
+    scene, pids = machine("h100"), tmp_path / "pids"
+    with Terminal([*GPUMON, "--bell", "--exec", f"echo $$ >>{pids}; exec sleep 50"]) as terminal:
+        terminal.wait_for("Utilization")
+        for count, code in enumerate((31, 13), 1):
+            scene.raise_xid(0, code)
+            terminal.wait_for(lambda _, count=count: terminal.output.count(b"\a") >= count)
+        terminal.press("e")
+        terminal.wait_for("Xid 13")
+    os.kill(int(pids.read_text()), signal.SIGKILL)
