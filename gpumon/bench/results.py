@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from gpumon.bench.worker.failures import Failure
 from gpumon.telemetry.device import Device
 from gpumon.telemetry.readings import INTERNAL
 
 Status = Literal["ok", "unsupported", "skipped", "failed", "cancelled"]
+# A job goes through these in order. It is "waiting" only if other GPUs must start with it.
+JobState = Literal["starting", "preparing", "waiting", "warming up", "measuring"]
 
 # How much `work` a second makes one of each unit.
 UNIT_SCALES = {
@@ -84,7 +87,7 @@ class Result:
     power_limit_watts: float | None = None
     default_power_limit_watts: float | None = None
     # The `Failure` behind `reason` and `cause`, in the process that ran the job.
-    failure: Any = field(default=None, metadata=INTERNAL, compare=False, repr=False)
+    failure: Failure | None = field(default=None, metadata=INTERNAL, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "device", Device(self.device))
@@ -99,7 +102,7 @@ class Progress:
     """A job under way. `result` is what is known of it so far, with no figure yet."""
 
     result: Result
-    phase: str
+    phase: JobState
     # From 0 to 1, over all of this worker's jobs.
     fraction: float
     # The device whose worker runs the job: `all` for every pair of GPUs.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gpumon.bench.busy import occupants
-from gpumon.bench.visibility import variable_names, visibility
+from gpumon.bench.visibility import variable_names, variables_for, visibility
 from gpumon.bench.worker.failures import Failure, failed, skipped
 from gpumon.bench.worker.protocol import GpuSpec, Setup
 from gpumon.telemetry import host_limits
@@ -155,6 +155,9 @@ def worker_setup(target: Target, inventory: Inventory, workers: int = 1) -> tupl
         sizes = host_limits.usable_memory_bytes(), host_limits.last_cache_bytes()
         return Setup(None, cores, *sizes, {"CUDA_VISIBLE_DEVICES": ""}), []
     listed = _uuids_to_list(target, inventory)
-    variables = {"CUDA_VISIBLE_DEVICES": ",".join(listed)} if listed else {}
+    parts = [part.reading(inventory.gpus) for part in target.members or [target]]
+    shown = [gpu for gpu in parts if gpu.uuid in listed]
+    changes = variables_for(shown, inventory.gpus) if shown else {}
+    variables = {name: value for name, value in changes.items() if value is not None}
     first = describe(target.members[0] if target.members else target, inventory, listed)
     return Setup(first, cores, variables=variables, in_step=workers > 1), listed

@@ -36,7 +36,7 @@ _THRESHOLDS: dict[Baseline, tuple[float, float]] = {
 }
 # A link's speed depends on the host and the topology as much as on the GPU.
 _LINK_WARNS_UNDER = 70
-_WORK_PARAMETERS = ("size", "shape", "batch", "transpose", "buffer_bytes")
+_WORK_PARAMETERS = ("size", "shape", "batch", "transpose", "buffer_bytes", "partition")
 
 
 def is_graded(result: Result) -> bool:
@@ -146,6 +146,8 @@ def why_table_does_not_apply(result: Result, gpu: Gpu | None) -> str | None:
         return "gpumon keeps reference figures only for single GPUs"
     if result.device.instance is not None or (gpu and gpu.mig_enabled):
         return "it is split into MIG instances"
+    if "partition" in result.parameters:
+        return "it ran on one partition of the card"
     if gpu and gpu.virtual:
         return "it is a vGPU"
     if find_model(result.name) is None:

@@ -16,7 +16,7 @@ PULSE_SECONDS = 1.6
 MEMORY_TEST_SECONDS = 3.0
 # A burn-in this long goes deeper in the other tests too, for these shares of its length.
 _DEEP_SECONDS, _PULSE_SHARE, _PRECISION_SHARE, _LONGEST_EXTRA_SECONDS = 60, 0.1, 0.01, 60
-TIMEOUTS = Timeouts(preparing=60.0, running=10.0, after_a_hang=False)
+TIMEOUTS = Timeouts(preparing=60.0, running=10.0, retry_after_a_hang=False)
 
 
 def targets_of(gpus: Sequence[Gpu], listed: Sequence[Gpu], plan: Plan) -> list[Target]:

@@ -488,6 +488,8 @@ class Gpu:
     ] = None
     # What the fabric's health mask holds against it: some of `problems.FABRIC_FAULTS`.
     fabric_faults: tuple[str, ...] = ()
+    # How an AMD card is split into several devices, such as "CPX". None if it is whole.
+    compute_partition: str | None = field(default=None, metadata=INTERNAL)
     # Such as "10de:2330".
     pci_device_id: str | None = None
     # Of the bridge above it. `pcie_max_width` is often the card's own, whatever the slot.

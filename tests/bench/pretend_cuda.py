@@ -4,6 +4,7 @@ The real worker runs unchanged in it, `cuda.py` included: only torch's CUDA call
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import runpy
@@ -19,8 +20,8 @@ from pathlib import Path
 def interpreter(folder, **settings):
     """Write the interpreter, and give its path.
 
-    `fault` is one of those in `_inject`, `corrupt_copy`, `bad_sum` or `dying_rank`, and strikes
-    the GPU whose UUID is `on` (default: all).
+    `fault` is one of those in `_inject`, `corrupt_copy`, `bad_sum`, `dying_rank` or
+    `nccl_error`, and strikes the GPU whose UUID is `on` (default: all).
     With `hip`, a version, it is ROCm's torch, and its GPUs are on the PCI `buses`.
     """
     path = Path(folder) / "pretend-python"
@@ -53,6 +54,8 @@ def _inject(torch, fault, calls, run, out):
     """One matrix product, the `calls`-th."""
     if fault == "nothing":
         return out
+    if fault == "refused":
+        raise RuntimeError("torch._scaled_mm is only supported on CUDA devices with compute >= 9.0")
     if calls > 20:
         if fault == "hang":
             time.sleep(3600)
@@ -172,11 +175,17 @@ def _pretend(settings):
         if dist.get_rank() == 1 and len(tensor) > 1:
             if fault() == "dying_rank":
                 os.kill(os.getpid(), signal.SIGKILL)
+            if fault() == "nccl_error":
+                ctypes.CDLL(None).puts(b"node:1:1 [1] NCCL WARN No space left in /dev/shm")
+                raise RuntimeError(
+                    "NCCL error in: NCCLUtils.hpp:275, unhandled system error\n"
+                    "ncclSystemError: System call failed.\nLast error:\nsocketStartConnect failed"
+                )
             tensor[-1] *= 2
 
     dist.is_nccl_available = lambda: True
     dist.init_process_group = lambda backend, **options: join("gloo", **options)
-    if settings.get("fault") in ("bad_sum", "dying_rank"):
+    if settings.get("fault") in ("bad_sum", "dying_rank", "nccl_error"):
         dist.all_reduce = reduce
     torch.set_num_threads(settings.get("threads", 1))
     return Redirect()

@@ -49,6 +49,15 @@ def test_a_fault_on_another_rank_fails_the_result_with_its_cause(
     assert (result.status, result.cause) == ("failed", cause)
 
 
+def test_nccls_last_error_and_its_log_reach_the_report(machine, gpumon, tmp_path, monkeypatch):
+    machine("h100x8")
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    python = interpreter(tmp_path, fault="nccl_error")
+    done = gpumon("bench", "allreduce", "--buffer-mib", 1, "--gpus", "0-1", "--python", python)
+    assert "Last error: socketStartConnect failed." in done.stdout
+    assert "NCCL WARN No space left in /dev/shm" in done.stdout
+
+
 def test_under_torchrun_two_processes_give_one_report():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     where = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]

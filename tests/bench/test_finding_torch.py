@@ -162,6 +162,11 @@ def test_a_compat_package_lets_a_newer_build_run(own, new, monkeypatch, tmp_path
     [
         ("sm_80 sm_86", (8, 9), True),
         ("sm_86", (8, 0), False),
+        ("sm_80 sm_86", (8, 7), False),
+        ("sm_87", (8, 7), True),
+        ("sm_87", (8, 9), False),
+        ("sm_70", (7, 2), False),
+        ("sm_101", (11, 0), True),
         ("sm_120", (12, 1), True),
         ("sm_100a", (10, 3), False),
         ("sm_90 compute_90", (10, 0), False),
@@ -218,7 +223,29 @@ def test_the_search_ends_when_its_time_does_or_on_a_cancel(own, new, monkeypatch
     for limit in ("DESCRIBE_SECONDS", "LOAD_SECONDS"):
         monkeypatch.setattr(search, limit, 1.0)
     survey(node(H100))
-    assert hanging[1].imports == hanging[2].imports == 0 and not probes()
+    assert not probes()
+
+
+def test_a_working_torch_is_found_behind_three_that_hang(own, new, monkeypatch):
+    for name in "abc":
+        new(name).with_torch(HANGS)
+    working = new("working").with_torch()
+    monkeypatch.setattr(search, "LOAD_SECONDS", 3.0)
+    monkeypatch.setattr(search, "SEARCH_SECONDS", 4.5)
+    monkeypatch.setattr(search, "DESCRIBE_SECONDS", 4.0)
+    best = chosen(node(H100))
+    assert (best.path, best.imported) == (working.python, True)
+
+
+def test_a_path_that_is_not_utf8_works_and_is_remembered(own, new):
+    made = new("latin").with_torch()
+    odd = made.folder / os.fsdecode(b"caf\xe9")
+    odd.mkdir()
+    (made.packages / "torch").rename(odd / "torch")
+    (made.packages / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(odd)!a})")
+    best = chosen(node(H100))
+    assert (best.failure, best.torch.folder) == (None, str(odd / "torch"))
+    assert Choice.recall(Hardware.of(node(H100))).chosen == best
 
 
 def test_a_slow_torch_is_waited_for_where_there_is_no_other(own, new, monkeypatch):
@@ -230,6 +257,7 @@ def test_a_slow_torch_is_waited_for_where_there_is_no_other(own, new, monkeypatc
         worker = interpreter.start({}, True, lambda: None)
         assert loaded.exists() and interpreter.finder.choice.chosen.failure.cause == "hung"
         worker.communicate()
+        worker.kill()
         assert worker.args[0] == own.python
 
 
@@ -242,6 +270,7 @@ def test_its_own_torch_gives_way_when_it_will_not_load(own, new, monkeypatch, fa
     with closing(Interpreter(None, Finder(lambda: node(H100), told.append))) as interpreter:
         worker = interpreter.start({}, True, lambda: None)
         worker.communicate()
+        worker.kill()
         assert worker.args[0] == other.python
     assert told[-1] == f"Using torch 2.10.0 (CUDA 12.8) of {other.python}."
     assert chosen(node(H100)).path == other.python

@@ -12,11 +12,14 @@ from gpumon.bench.targets import Target, obstacle
 from gpumon.bench.visibility import visibility
 from gpumon.bench.worker.devices.rocm import Rocm
 from gpumon.bench.worker.protocol import Job
+from gpumon.health.baselines import why_table_does_not_apply
+from gpumon.report.bench.figures import caveats
 from gpumon.telemetry.readings import Gpu, Instance, Process
 from gpumon.telemetry.sampler import Sampler
 from gpumon.telemetry.source import Inventory
 from gpumon.units import GIB
 from tests.bench.pretend_cuda import interpreter
+from tests.telemetry.amd_tree import MI300X, add_card
 
 GEMM = Job("gemm", "fp32", {"size": 256}, pace="brief")
 AMD = [
@@ -80,6 +83,33 @@ def test_an_amd_gpu_is_found_by_its_address_and_not_its_index(tmp_path):
     first, second = on_amd(interpreter(tmp_path, hip="6.4", uuids=["x"], buses=[0x3D]))
     assert (first.status, first.cause) == ("skipped", "not_visible")
     assert second.percent_of_peak == pytest.approx(100 * second.mean / 163.4)
+
+
+def test_a_jetson_is_shown_to_its_worker_by_index(machine, run, tmp_path):
+    machine("h100").set("gpu 0", uuid="5a1c0de5-0000-5000-8000-00000000cafe")
+    record = tmp_path / "seen.json"
+    (result,) = run([GEMM], interpreter(tmp_path, record=str(record)))
+    assert result.status == "ok"
+    assert json.loads(record.read_text())["environment"]["CUDA_VISIBLE_DEVICES"] == "0"
+
+
+def test_one_partition_is_not_held_to_the_whole_cards_figures(open_sampler, machine, tmp_path):
+    machine("base")
+    idle = {"mem_info_vram_used": 0, "gpu_busy_percent": 0, "current_compute_partition": "CPX"}
+    add_card(tmp_path / "root", 0, "0000:3d:00.0", MI300X | idle)
+    sampler = open_sampler()
+    (gpu,) = sampler.latest.gpus
+    python = interpreter(tmp_path, hip="6.4", uuids=["x", "y"], buses=[0x3D, 0x3D])
+    (result,) = Burst(sampler, [Target.of_gpu(gpu)], [GEMM], Interpreter(python)).run()
+    assert (result.status, result.percent_of_peak) == ("ok", None)
+    assert "on one CPX partition of the card" in caveats(result)
+    assert "one partition" in why_table_does_not_apply(result, gpu)
+
+
+def test_what_torch_refuses_on_this_gpu_is_unsupported_and_no_error(machine, run, tmp_path):
+    machine("h100")
+    (result,) = run([GEMM], interpreter(tmp_path, fault="refused"))
+    assert result.status == "unsupported" and "only supported on" in result.reason
 
 
 def test_a_torch_for_the_other_vendor_is_named(machine, run, tmp_path):

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -171,3 +172,21 @@ def test_the_offer_fits_the_card_and_the_driver(monkeypatch, processor, capabili
 def test_a_python_that_cannot_be_is_refused_in_words(capsys, command, code, path):
     assert main([command, "--python", path]) == code
     assert "neither a program nor an environment" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
+def test_an_interpreter_that_hangs_at_its_start_ends_with_setup(lite, monkeypatch, number):
+    hanging = Environment(lite.folder / "hanging")
+    (hanging.packages / "hang.pth").write_text("import time; time.sleep(600)")
+    monkeypatch.setenv("VIRTUAL_ENV", str(hanging.folder))
+    with subprocess.Popen(lite.words("setup")) as setup:
+
+        def guarded_probes():
+            with suppress(psutil.Error):
+                lines = {c.pid: c.cmdline() for c in psutil.Process(setup.pid).children()}
+                probes = [pid for pid, line in lines.items() if hanging.python in line]
+                return [pid for pid in probes if any(str(pid) in line for line in lines.values())]
+
+        (probe,) = eventually(guarded_probes)
+        setup.send_signal(number)
+    eventually(lambda: is_gone(probe))

@@ -195,7 +195,7 @@ async def test_each_of_several_shapes_is_named_beside_its_figure(size, gpus):
     async with app.run_test(size=size) as pilot:
         text = await drawn(app, pilot)
     assert re.search("64×32×16 +712", text) and re.search("16×32×64 +345", text)
-    assert gpus > 1 or re.search("16×32×64.* not settled", text)
+    assert gpus > 1 or re.search("16×32×64.* noisy", text)
 
 
 def test_the_panel_takes_several_shapes_a_batch_and_transposes():

@@ -1,10 +1,11 @@
 """The outcome of a search, kept for as long as nothing that it rests on has changed."""
 
 import hashlib
+import json
 import os
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import msgspec
@@ -58,8 +59,8 @@ class Choice:
         if file is None or trust.exposed_part(file):
             return None
         try:
-            choice = msgspec.json.decode(file.read_bytes(), type=cls)
-        except (OSError, ValueError):
+            choice = msgspec.convert(json.loads(file.read_bytes()), cls)
+        except (OSError, ValueError, msgspec.ValidationError):
             return None
         chosen = choice.chosen
         is_safe = chosen.origin == "own" or not (
@@ -81,4 +82,4 @@ class Choice:
                 file.unlink(missing_ok=True)
                 if self.chosen.drives:
                     file.parent.mkdir(0o700, parents=True, exist_ok=True)
-                    file.write_bytes(msgspec.json.encode(self))
+                    file.write_text(json.dumps(asdict(self)))

@@ -1,7 +1,6 @@
 """The cards and the driver that a torch has to suit, and whether a build does."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumon.bench.visibility import visibility
@@ -10,6 +9,10 @@ from gpumon.bench.worker.devices.torch_build import Build, version_pair
 from gpumon.bench.worker.failures import Failure
 from gpumon.telemetry.readings import Gpu, Snapshot
 from gpumon.telemetry.vendors import vendor_of
+
+# torch runs no other card's kernels on these compute capabilities, nor theirs on another card.
+_JETSONS = {(5, 3), (6, 2), (7, 2), (8, 7), (10, 1)}
+_THOR_BEFORE_AND_SINCE_CUDA_13 = (10, 1), (11, 0)
 
 
 @dataclass(frozen=True)
@@ -37,18 +40,20 @@ class Card:
     vendor: str | None = None
 
 
-def _has_kernels(architectures: Sequence[str], capability: tuple[int, int]) -> bool:
-    """A kernel runs on later cards of its major version, unless its name ends in `a`.
+def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+    """Return whether kernels built for an architecture, such as sm_86, run on a card.
 
-    PTX does not count: compiling it takes minutes, and the libraries beside it may still fail.
+    They run on later cards of the same major version, unless the name ends in `a`. PTX does not
+    count: compiling it takes minutes, and the libraries beside it may still fail.
     """
-    built = filter(None, (re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", each) for each in architectures))
-    major, minor = capability
-    return any(
-        int(each[1]) == major
-        and (int(each[2]) == minor or (int(each[2]) < minor and each[3] != "a"))
-        for each in built
-    )
+    match = re.fullmatch(r"sm_(\d+)(\d)([a-z]?)", architecture)
+    if match is None:
+        return False
+    built = int(match[1]), int(match[2])
+    if built == capability or (built, capability) == _THOR_BEFORE_AND_SINCE_CUDA_13:
+        return True
+    is_exclusive = match[3] == "a" or built in _JETSONS or capability in _JETSONS
+    return not is_exclusive and built[0] == capability[0] and built < capability
 
 
 @dataclass(frozen=True)
@@ -90,6 +95,7 @@ class Hardware:
         known = filter(None, (self.cuda_version, torch.libcuda))
         if torch_build.is_ahead(build, driver_cuda := max(known, key=version_pair, default=None)):
             return torch_build.driver_too_old(build, driver_cuda)
-        if capability and torch.architectures and not _has_kernels(torch.architectures, capability):
+        has_kernels = capability and any(_runs_on(name, capability) for name in torch.architectures)
+        if capability and torch.architectures and not has_kernels:
             return torch_build.no_kernels(build, "sm_{}{}".format(*capability), torch.architectures)
         return None

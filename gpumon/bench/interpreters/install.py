@@ -13,7 +13,7 @@ from gpumon.bench.interpreters import places, trust
 from gpumon.bench.interpreters.hardware import Hardware
 from gpumon.bench.interpreters.offers import Offer
 from gpumon.bench.interpreters.search import Search
-from gpumon.bench.runner.interpreter import Cold
+from gpumon.bench.process_group import ProcessGroup
 from gpumon.errors import GpumonError
 
 _ELSEWHERE = "Point XDG_DATA_HOME at another folder."
@@ -52,8 +52,14 @@ def _working_in(draft: Path) -> Iterator[Run]:
         shutil.rmtree(draft, ignore_errors=True)  # left by a machine that lost its power
         words = ["/bin/sh", "-c", _CLEAN_UP, "sh", str(draft)]
         # It has the lock as its output, and so holds it until the folder is gone.
-        with Cold(
-            words, {"PATH": os.defpath}, stdin=subprocess.PIPE, stdout=lock, stderr=lock
+        with subprocess.Popen(
+            words,
+            bufsize=0,
+            env={"PATH": os.defpath},
+            stdin=subprocess.PIPE,
+            stdout=lock,
+            stderr=lock,
+            start_new_session=True,
         ) as sh:
             draft.mkdir()
 
@@ -61,7 +67,9 @@ def _working_in(draft: Path) -> Iterator[Run]:
                 assert sh.stdin
                 # Its progress goes to stderr. Without PYTHONPATH, nothing seems installed already.
                 variables = {"TMPDIR": str(draft), "PYTHONPATH": ""}
-                child = Cold(words, variables, cwd=draft, stdin=subprocess.DEVNULL, stdout=2)
+                child = ProcessGroup(
+                    words, variables, cwd=draft, stdin=subprocess.DEVNULL, stdout=2
+                )
                 try:
                     sh.stdin.write(b"%d\n" % child.pid)
                     return child.wait()
@@ -100,7 +108,7 @@ def _check(environment: Path, hardware: Hardware) -> None:
     search = Search(hardware, lambda: None)
     (made,) = search.describe([(f"{environment}/bin/python", "setup")])
     if made.failure is None:
-        search.load(made)
+        search.load([made])
     # A slow disk is no reason to throw the download away.
     if made.failure and made.failure.cause != "hung":
         raise GpumonError(

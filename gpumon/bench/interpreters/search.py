@@ -16,6 +16,7 @@ from gpumon.bench.worker.failures import Failure, failed
 
 DESCRIBE_SECONDS = 10.0
 LOAD_SECONDS = 20.0
+# After this long, only one more round of imports begins.
 SEARCH_SECONDS = 30.0
 _AT_ONCE = 16
 
@@ -41,6 +42,10 @@ def _untrusted(part: Path) -> Failure:
     return failed("untrusted", what, "If you trust it, name it with --python.")
 
 
+def _out_of_time() -> Failure:
+    return failed("abandoned", "It was not tried, since the search ran out of time.")
+
+
 def _rank(each: Candidate) -> tuple[object, ...]:
     """Where none drives a card, the one whose failure says most, and which may drive the CPU."""
     cause = each.failure.cause if each.failure else None
@@ -61,24 +66,44 @@ class Search:
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
     def choose(self, must_import: bool = False) -> Candidate:
-        """Unless it `must_import`, torch is imported only where that could change the choice."""
+        """Return the best interpreter.
+
+        Without `must_import`, torch is imported only where that could change the choice.
+        """
         (own,) = self.describe([(sys.executable, "own")])
         if own.failure is None and not must_import:
             return own
         self.describe(list(places.other_interpreters()))
+        if not (must_import or own.torch or len(self._untried()) > 1):
+            return best(self.candidates)
         while (first := best(self.candidates)).drives and not first.imported:
-            has_rival = any(each.drives for each in self.candidates if each is not first)
-            if not ((must_import or has_rival or own.torch) and self.load(first)):
-                break
+            if self._left(LOAD_SECONDS) and not self._has_met_a_hang():
+                self.load([first])
+            else:
+                # One at a time, a few more hangs would use up the search before a good one's turn.
+                self._load_the_rest()
         return first
 
     def survey(self) -> Candidate:
-        """The same choice, with every candidate that may suit tried while there is time."""
+        """Return the same choice, but also import every other torch that may suit."""
         self.choose(must_import=True)
-        for each in self.candidates:
-            if each.drives and not each.imported:
-                self.load(each)
+        if self._left(LOAD_SECONDS):
+            self.load(self._untried()[:_AT_ONCE])
         return best(self.candidates)
+
+    def _untried(self) -> list[Candidate]:
+        """Return those that suit by their files, and have not yet imported torch, best first."""
+        untried = (c for c in self.candidates if c.drives and not c.imported)
+        return sorted(untried, key=_rank, reverse=True)
+
+    def _has_met_a_hang(self) -> bool:
+        return any(c.torch and c.failure and c.failure.cause == "hung" for c in self.candidates)
+
+    def _load_the_rest(self) -> None:
+        untried = self._untried()
+        self.load(untried[:_AT_ONCE])
+        for candidate in untried[_AT_ONCE:]:
+            candidate.refuse(_out_of_time())
 
     def describe(self, found: Sequence[tuple[str, places.Origin]]) -> list[Candidate]:
         new = [Candidate(*each) for each in found]
@@ -94,24 +119,23 @@ class Search:
             for each, answer in zip(batch, answers, strict=True):
                 self._judge(each, answer)
         for each in waiting:
-            each.refuse(failed("abandoned", "It was not tried, since the search ran out of time."))
+            each.refuse(_out_of_time())
         return new
 
-    def load(self, candidate: Candidate) -> bool:
-        """Have it import torch. False if there is no time left for that."""
-        if not (seconds := self._left(LOAD_SECONDS)):
-            return False
-        (answer,) = probes.ask([candidate.path], "--load", seconds, self._keep_waiting)
-        candidate.imported = answer.failure is None
-        if answer.failure:
-            candidate.refuse(answer.failure)
-        return True
+    def load(self, candidates: Sequence[Candidate]) -> None:
+        """Have the candidates import torch, all at once, and refuse those that cannot."""
+        paths = [candidate.path for candidate in candidates]
+        answers = probes.ask(paths, "--load", LOAD_SECONDS, self._keep_waiting)
+        for candidate, answer in zip(candidates, answers, strict=True):
+            candidate.imported = answer.failure is None
+            if answer.failure:
+                candidate.refuse(answer.failure)
 
     def _left(self, most: float) -> float | None:
         left = self._deadline - time.monotonic()
         return min(most, left) if left >= most / 4 else None
 
-    def _judge(self, each: Candidate, answer: probes.Answer) -> None:
+    def _judge(self, each: Candidate, answer: probes.ProbeResult) -> None:
         each.torch, each.failure, each.import_path = (
             answer.torch,
             answer.failure,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gpumon.bench.results import Progress, Result
 from gpumon.bench.runner.barrier import Barrier
-from gpumon.bench.runner.device_runner import DeviceRunner, Shared, Timeouts
+from gpumon.bench.runner.device_runner import BurstContext, DeviceRunner, Timeouts
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.runner.plan import plan
 from gpumon.bench.targets import Target
@@ -43,7 +43,7 @@ class Burst:
         cancel = cancel or threading.Event()
         self.versions: dict[str, str | None] = {"os": _operating_system()}
         self._on_progress = on_progress
-        self._shared = Shared(
+        self._shared = BurstContext(
             sampler,
             interpreter,
             timeouts,

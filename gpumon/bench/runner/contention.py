@@ -18,7 +18,7 @@ _LEAVING_SECONDS = 3.0
 _POLL_SECONDS = 0.1
 
 
-class Refusal(Failure):
+class RefusedBeforeStart(Failure):
     """Found by the parent, so it says nothing of the worker."""
 
 
@@ -35,7 +35,9 @@ def usable_members(
     failure = next(filter(None, failures), None)
     if failure and len(usable) < 2:
         blamed = members[failures.index(failure)].device + ": " if members else ""
-        raise Refusal(failure.status, failure.cause, blamed + failure.what, failure.remedy)
+        raise RefusedBeforeStart(
+            failure.status, failure.cause, blamed + failure.what, failure.remedy
+        )
     return usable
 
 

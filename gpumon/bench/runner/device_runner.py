@@ -4,11 +4,12 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 from gpumon.bench.catalogue import BENCHMARKS
-from gpumon.bench.results import Progress, Result
+from gpumon.bench.results import JobState, Progress, Result
 from gpumon.bench.runner.barrier import Barrier
-from gpumon.bench.runner.contention import Contention, Refusal, usable_members
+from gpumon.bench.runner.contention import Contention, RefusedBeforeStart, usable_members
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.runner.plan import Route, Task
 from gpumon.bench.runner.process import WorkerProcess
@@ -23,6 +24,8 @@ from gpumon.telemetry.source import Inventory
 
 # Each of 56 pairs could otherwise hang in its turn.
 _MOST_WORKERS_LOST_TO_PAIRS = 2
+# How far the progress bar stands in each state before the measuring.
+_SHARE_DONE = {"starting": 0.0, "preparing": 0.1, "waiting": 0.2, "warming up": 0.2}
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,11 @@ class Timeouts:
     preparing: float = 90.0
     running: float = 20.0
     # Whether a device whose worker hung gets a new one for its other jobs.
-    after_a_hang: bool = True
+    retry_after_a_hang: bool = True
 
 
 @dataclass
-class Shared:
+class BurstContext:
     """What the runners of one burst have in common."""
 
     sampler: Sampler
@@ -54,67 +57,93 @@ class Shared:
     given_up: dict[str, Failure] = field(default_factory=dict)
 
 
+class Recovery(Enum):
+    """What a runner does after a job has failed."""
+
+    # The failure concerns only that job, so the same worker takes the next.
+    KEEP_WORKER = auto()
+    # The worker may be in any state, so the next job gets a new one.
+    REPLACE_WORKER = auto()
+    # The later jobs would fail in the same way, so they are not tried.
+    GIVE_UP = auto()
+
+
 class DeviceRunner:
-    def __init__(self, shared: Shared, route: Route, barrier: Barrier, place: int) -> None:
+    """Runs a route's tasks in one worker process, which it starts and replaces as needed.
+
+    Each job moves through the `JobState`s as the worker reports, and ends in a result. A failure
+    leads to one of the `Recovery` steps.
+    """
+
+    def __init__(self, shared: BurstContext, route: Route, barrier: Barrier, place: int) -> None:
         self.results: list[Result] = []
-        # From 0 to 1.
+        # How much of the route is done, from 0 to 1.
         self.fraction = 0.0
         self._shared, self._route, self._barrier, self._place = shared, route, barrier, place
         self._worker: WorkerProcess | None = None
-        self._listed: list[str] = []
+        self._shown_uuids: list[str] = []
         self._contention = Contention(shared.sampler, shared.cancel, route.home)
-        self._standing: Failure | None = None
+        # Once the runner has given up, every later task ends with this failure.
+        self._given_up: Failure | None = None
         self._workers_lost = 0
-        self._number = 0
+        self._task_number = 0
+        self._state: JobState = "starting"
         self._measuring_since = 0.0
         self._builder = ResultBuilder(route.tasks[0])
 
     def run(self) -> None:
         try:
             for number, task in enumerate(self._route.tasks):
-                self._number = number
+                self._task_number = number
                 self._run_task(task)
+                self._advance(1)
+                self._barrier.end(self._place, number)
         finally:
             self._close_worker()
-            if self._standing and self._route.home.gpu:
-                self._shared.given_up[self._route.home.device] = self._standing
+            if self._given_up and self._route.home.gpu:
+                self._shared.given_up[self._route.home.device] = self._given_up
             self._barrier.end(self._place, len(self._route.tasks))
             self._guarded(self._contention.await_leaving)
 
     def _run_task(self, task: Task) -> None:
         self._builder = ResultBuilder(task)
-        failure = (
-            task.failure
-            or self._standing_failure(task)
-            or self._guarded(lambda: self._attempt(task))
-        )
-        # Without an NVSwitch, CUDA gives a GPU eight peers in one process, and torch lets none go.
+        if failure := task.failure or self._reason_to_skip(task):
+            self._publish(self._builder.stopped(failure))
+            return
+        failure = self._guarded(lambda: self._attempt(task))
+        # Without an NVSwitch, CUDA allows a GPU eight peers in one process, and torch keeps them.
         if failure and failure.cause == "too_many_peers":
             self._close_worker()
             self._builder = ResultBuilder(task)
             failure = self._guarded(lambda: self._attempt(task))
-        harmed = failure is not None and self._note_failure(task, failure)
-        if harmed and self._worker:
+        if failure is None:
+            self._publish(self._builder.result)
+            return
+        recovery = self._recovery(task, failure)
+        if recovery is Recovery.KEEP_WORKER:
+            self._publish(self._builder.stopped(failure))
+            return
+        if recovery is Recovery.GIVE_UP:
+            self._given_up = _failure_of_later_tasks(failure)
+        output = []
+        if self._worker:
             self._worker.kill()
-        result = self._builder.stopped(failure) if failure else self._builder.result
-        # A sweep ends where the device does, and does not repeat why none of its points ran.
-        if not (
-            result.in_sweep and failure and (not result.iterations and self._is_excused(failure))
-        ):
-            self.results.append(result)
-            try:
-                self._shared.on_result(result)
-            except Exception:
-                logging.getLogger(__name__).exception("A result's listener failed")
-        if harmed:
-            self._close_worker()
-        self._advance(1)
-        self._barrier.end(self._place, self._number)
+            if failure.status == "failed" and task.job.benchmark == "allreduce":
+                output = self._worker.last_output()
+        # The result goes out first, since a stuck worker can take seconds to end.
+        self._publish(self._builder.stopped(failure, output))
+        self._close_worker()
 
-    def _is_excused(self, failure: Failure) -> bool:
-        return failure.cause == "too_large" or any(
-            failure.public_cause == r.cause for r in self.results
-        )
+    def _publish(self, result: Result) -> None:
+        # A sweep ends quietly at the largest size that fits, and gives each other cause once.
+        is_known = result.cause == "too_large" or any(r.cause == result.cause for r in self.results)
+        if result.in_sweep and result.failure and not result.iterations and is_known:
+            return
+        self.results.append(result)
+        try:
+            self._shared.on_result(result)
+        except Exception:
+            logging.getLogger(__name__).exception("A result's listener failed")
 
     def _guarded(self, step: Callable[[], object]) -> Failure | None:
         try:
@@ -126,43 +155,43 @@ class DeviceRunner:
             return failed("internal", f"gpumon itself failed ({what}).", "Please report this.")
         return None
 
-    def _standing_failure(self, task: Task) -> Failure | None:
-        failure = self._standing
-        needless = failure and failure.reach == "torch"
-        return None if needless and not BENCHMARKS[task.job.benchmark].needs_torch else failure
+    def _reason_to_skip(self, task: Task) -> Failure | None:
+        failure = self._given_up
+        only_torch_fails = failure and failure.reach == "torch"
+        return (
+            None if only_torch_fails and not BENCHMARKS[task.job.benchmark].needs_torch else failure
+        )
 
-    def _note_failure(self, task: Task, failure: Failure) -> bool:
-        """Note what `failure` means for the later tasks, and say whether the worker has to go."""
-        if failure is task.failure or failure is self._standing or failure.reach == "job":
-            return False
-        if isinstance(failure, Refusal) and task.target.members:
-            return False
+    def _recovery(self, task: Task, failure: Failure) -> Recovery:
+        """Decide how to go on after the task has failed."""
+        on_several_gpus = bool(task.target.members)
+        if failure.reach == "job" or (on_several_gpus and isinstance(failure, RefusedBeforeStart)):
+            return Recovery.KEEP_WORKER
         if failure.reach == "torch" or failure.cause == "cancelled":
-            self._standing = failure
-        elif failure.cause == "hung" and not self._shared.timeouts.after_a_hang:
-            self._standing = skipped("abandoned", "Not tried, after an earlier job had hung.")
-        elif task.target.members:
+            return Recovery.GIVE_UP
+        if failure.cause == "hung" and not self._shared.timeouts.retry_after_a_hang:
+            return Recovery.GIVE_UP
+        if on_several_gpus:
             # What is wrong with one pair says nothing of the next.
             if failure.reach == "device" or failure.cause == "wrong_output":
-                return False
+                return Recovery.KEEP_WORKER
             self._workers_lost += 1
-            if self._workers_lost >= _MOST_WORKERS_LOST_TO_PAIRS:
-                self._standing = skipped("abandoned", "Not tried, after two pairs had failed.")
-        elif failure.cause == "busy" and BENCHMARKS[task.job.benchmark].needs_it_free:
-            return False
-        elif failure.reach == "device":
-            self._standing = failure
-        return True
+            lost_too_many = self._workers_lost >= _MOST_WORKERS_LOST_TO_PAIRS
+            return Recovery.GIVE_UP if lost_too_many else Recovery.REPLACE_WORKER
+        if failure.cause == "busy" and BENCHMARKS[task.job.benchmark].needs_it_free:
+            return Recovery.KEEP_WORKER
+        return Recovery.GIVE_UP if failure.reach == "device" else Recovery.REPLACE_WORKER
 
     def _attempt(self, task: Task) -> None:
         if self._shared.cancel.is_set():
             raise cancelled()
-        self._barrier.await_earlier_jobs(self._number)
+        self._barrier.await_earlier_jobs(self._task_number)
+        self._state = "starting"
         if not self._contention.has_looked:
-            self._report(task, "starting")
+            self._report_progress(task)
         inventory = self._contention.without_worker(task.target)
         members = self._usable_members(task, inventory)
-        if self._listed and any(each.uuid not in self._listed for each in members):
+        if self._shown_uuids and any(each.uuid not in self._shown_uuids for each in members):
             # That GPU was taken when this worker started, and so was hidden from it.
             self._close_worker()
             inventory = self._contention.look()
@@ -177,7 +206,7 @@ class DeviceRunner:
         return usable_members(task.target, inventory, needs_it_free, self._shared.given_up)
 
     def _start_worker(self, inventory: Inventory) -> WorkerProcess:
-        setup, self._listed = worker_setup(self._route.home, inventory, self._barrier.workers)
+        setup, self._shown_uuids = worker_setup(self._route.home, inventory, self._barrier.workers)
         shared = self._shared
         needs_torch = any(BENCHMARKS[each.job.benchmark].needs_torch for each in self._route.tasks)
         self._worker = WorkerProcess(
@@ -193,7 +222,7 @@ class DeviceRunner:
     def _close_worker(self) -> None:
         if self._worker is not None:
             self._worker.close()
-        self._worker, self._listed = None, []
+        self._worker, self._shown_uuids = None, []
         self._contention.note_exit()
 
     def _send_go(self, task: Task, worker: WorkerProcess, held_bytes: int) -> None:
@@ -204,11 +233,12 @@ class DeviceRunner:
             raise skipped("busy", "Another process has joined it.", "Wait until that one ends.")
         members = self._usable_members(task, inventory)
         self._contention.note_entry(members or [task.target])
-        worker.send(Go([describe(each, inventory, self._listed) for each in members]))
+        worker.send(Go([describe(each, inventory, self._shown_uuids) for each in members]))
 
     def _follow(self, task: Task, worker: WorkerProcess) -> None:
+        """Answer the worker's messages until its job ends. Each state has its own timeout."""
         limits, in_turn = self._shared.timeouts, BENCHMARKS[task.job.benchmark].scope == "in_turn"
-        timeout, phase = limits.starting, "starting"
+        timeout = limits.starting
         while not isinstance(report := worker.receive(timeout), Ended):
             match report:
                 case Ready(versions, held_bytes):
@@ -219,15 +249,18 @@ class DeviceRunner:
                         # It waits for an answer, and would take the next order for one.
                         self._close_worker()
                         raise
-                    timeout, phase = limits.preparing, "preparing"
+                    timeout, self._state = limits.preparing, "preparing"
                 case Paused(at):
                     if at == "opened":
                         self._contention.note_context()
                     elif at == "start":
-                        self._report(task, "waiting")
-                        self._barrier.await_start(self._place, self._number, in_turn)
+                        self._state, resumed = "waiting", self._state
+                        self._report_progress(task)
+                        self._barrier.await_start(self._place, self._task_number, in_turn)
+                        self._state = resumed
                     worker.send(Go())
                 case Phase(phase, expect_seconds):
+                    self._state = phase
                     base = limits.preparing if phase == "preparing" else limits.running
                     timeout, self._measuring_since = base + 5 * expect_seconds, clock.running()
                     # A brief transfer could end between two samples.
@@ -236,7 +269,7 @@ class DeviceRunner:
                 case _:
                     earlier = self._contention.earlier_pids(task.target)
                     self._builder.take(report, self._shared.sampler, earlier)
-            self._report(task, phase)
+            self._report_progress(task)
         if report.failure:
             raise report.failure
         if self._contention.has_unlisted_company(report.held_bytes):
@@ -244,18 +277,26 @@ class DeviceRunner:
 
     def _advance(self, share: float) -> None:
         seconds = [task.seconds for task in self._route.tasks]
-        done = sum(seconds[: self._number]) + share * seconds[self._number]
+        done = sum(seconds[: self._task_number]) + share * seconds[self._task_number]
         self.fraction = max(self.fraction, done / sum(seconds))
 
-    def _report(self, task: Task, phase: str) -> None:
+    def _report_progress(self, task: Task) -> None:
         job, count = task.job, len(self._builder.result.iterations)
-        if phase != "measuring":
-            share = 0 if job.seconds else {"starting": 0.0, "preparing": 0.1}.get(phase, 0.2)
+        if self._state != "measuring":
+            share = 0 if job.seconds else _SHARE_DONE[self._state]
         elif job.seconds:
             share = min(1.0, (clock.running() - self._measuring_since) / job.seconds)
         else:
             share = 0.3 + 0.7 * count / (job.iterations or max(FEWEST_ITERATIONS, count) + 2)
         self._advance(share)
         self._shared.on_progress(
-            Progress(self._builder.result, phase, self.fraction, self._route.home.device)
+            Progress(self._builder.result, self._state, self.fraction, self._route.home.device)
         )
+
+
+def _failure_of_later_tasks(failure: Failure) -> Failure:
+    """Return the failure that tasks get when they are not tried because of this one."""
+    if failure.reach != "worker":
+        return failure
+    earlier = "an earlier job had hung" if failure.cause == "hung" else "two pairs had failed"
+    return skipped("abandoned", f"Not tried, after {earlier}.")

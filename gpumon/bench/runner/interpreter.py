@@ -11,16 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Protocol
 
 from gpumon.bench.interpreters.finder import Finder
+from gpumon.bench.process_group import BOOT_SCRIPT, ProcessGroup
 from gpumon.bench.worker.failures import failed, unsupported
 from gpumon.telemetry import clock
 
-BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
-# The first forces TF32 on for fp32, as NGC images do; the second can force it either way.
-_TF32_OVERRIDES = ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "NVIDIA_TF32_OVERRIDE")
 IDLE_SECONDS = 300.0
 DOUBT_SECONDS = 20.0
 _POLL_SECONDS = 0.05
@@ -38,26 +35,6 @@ class Child(Protocol):
     def wait(self, timeout: float) -> object: ...
 
     def kill(self) -> None: ...
-
-
-class Cold(subprocess.Popen[bytes]):
-    """The kernel kills it when the thread that started it ends."""
-
-    def __init__(self, words: list[str], variables: Mapping[str, str], **streams: Any) -> None:
-        environment = {k: v for k, v in os.environ.items() if k not in _TF32_OVERRIDES}
-        # Its own group: the terminal's signals miss it, and a kill takes its children too.
-        super().__init__(
-            words, bufsize=0, env={**environment, **variables}, start_new_session=True, **streams
-        )
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
-
-    def end(self) -> None:
-        self.kill()
-        with suppress(subprocess.TimeoutExpired):  # stuck in the kernel, as on a dead mount
-            self.wait(1)
 
 
 class _Forked:
@@ -181,7 +158,7 @@ class Interpreter:
         words = _words(self.path if needs_torch or not self.finder else None)
         try:
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-            return Cold(words, variables, **pipes)
+            return ProcessGroup(words, variables, **pipes)
         except OSError as error:
             what = f"Could not start {words[0]}: {error.strerror}."
             raise failed("not_started", what, "Check --python.") from error
@@ -210,7 +187,7 @@ class Interpreter:
         server, unheard = None, subprocess.DEVNULL
         with requests, suppress(OSError):
             words = [*_words(path), "--fork-server"]
-            server = Cold(words, {}, stdin=requests, stdout=unheard, stderr=unheard)
+            server = ProcessGroup(words, {}, stdin=requests, stdout=unheard, stderr=unheard)
         with self._changed, ours:
             while self._server is ours and (left := self._idle_at - time.monotonic()) > 0:
                 self._changed.wait(left)
@@ -221,4 +198,4 @@ class Interpreter:
 
 
 def _words(path: str | None) -> list[str]:
-    return [path or sys.executable, str(BOOT)]
+    return [path or sys.executable, str(BOOT_SCRIPT)]

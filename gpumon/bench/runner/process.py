@@ -18,6 +18,7 @@ _POLL_SECONDS = 0.05
 # Tearing down a CUDA context takes a moment, and forever on a GPU that is stuck.
 _REAP_SECONDS = 5.0
 _KEPT_BYTES = 65536
+_KEPT_LINES = 100
 
 
 class WorkerProcess:
@@ -32,7 +33,7 @@ class WorkerProcess:
         timeout: float,
     ) -> None:
         self._cancel = cancel
-        self._has_spoken = False
+        self._has_sent_a_message = False
         # From the start of CUDA until its first kernel has run.
         self._is_opening = False
         deadline = clock.running() + timeout
@@ -77,6 +78,12 @@ class WorkerProcess:
             if clock.running() > deadline:
                 raise self._explain_silence(timeout)
 
+    def last_output(self) -> list[str]:
+        """Return the last lines that the worker and its libraries printed, such as NCCL's log."""
+        self._pump(0)
+        lines = self._errors.decode(errors="replace").strip().splitlines()
+        return [line.strip()[:300] for line in lines if line.strip()][-_KEPT_LINES:]
+
     def kill(self) -> None:
         if not self._killed:
             self._killed = True
@@ -112,7 +119,7 @@ class WorkerProcess:
             if line.startswith(PREFIX):
                 self._messages.append(message := decode(line))
                 self._is_opening = message == Paused("opening")
-                self._has_spoken = True
+                self._has_sent_a_message = True
 
     def _take_errors(self, data: bytes) -> None:
         self._errors = (self._errors + data)[-_KEPT_BYTES:]
@@ -126,7 +133,7 @@ class WorkerProcess:
                 "Try again: loading torch's libraries or compiling its kernels can be slow "
                 "the first time. If it stays so, look for Xid errors in the kernel log.",
             )
-        if self._has_spoken:
+        if self._has_sent_a_message:
             advice = "Look for Xid errors in the kernel log."
             return failed("hung", f"{silent} and was killed.", advice)
         advice = "Check that `import torch` works in its interpreter, or run `gpumon setup`."
@@ -138,13 +145,13 @@ class WorkerProcess:
                 "killed",
                 "The worker was killed (SIGKILL), by someone or by the kernel for lack of memory.",
             )
-        lines = self._errors.decode(errors="replace").strip().splitlines()
-        last_words = f": {lines[-1].strip()[:300].rstrip('.')}" if lines else ""
+        lines = self.last_output()
+        last_line = f": {lines[-1].rstrip('.')}" if lines else ""
         how = f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
-        if self._has_spoken:
-            return failed("crashed", f"The worker crashed ({how}){last_words}.")
+        if self._has_sent_a_message:
+            return failed("crashed", f"The worker crashed ({how}){last_line}.")
         return failed(
             "not_started",
-            f"The worker ended before it began ({how}){last_words}.",
+            f"The worker ended before it began ({how}){last_line}.",
             "It needs Python 3.8 or newer with a working torch; see --python.",
         )

@@ -1,6 +1,7 @@
 """A result in the making: what the worker reports, with what the sensors said meanwhile."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timezone
 
@@ -60,6 +61,8 @@ class ResultBuilder:
         match report:
             case Described(variant, parameters):
                 parameters = {**parameters, **({"sweep": True} if result.in_sweep else {})}
+                if (gpu := self._target.gpu) and gpu.compute_partition:
+                    parameters["partition"] = gpu.compute_partition
                 self.result = replace(result, variant=variant, parameters=parameters)
             case Noted(details):
                 self.result = replace(result, details={**result.details, **details})
@@ -110,8 +113,11 @@ class ResultBuilder:
         iterations = (*self.result.iterations, iteration)
         self.result = replace(self.result, iterations=iterations, shared=shared)
 
-    def stopped(self, failure: Failure) -> Result:
+    def stopped(self, failure: Failure, worker_output: Sequence[str] = ()) -> Result:
+        """Return the result of a job that ended without a figure."""
         result = replace(statistics.with_conditions(self.result), from_rest=None, failure=failure)
+        if worker_output:
+            result = replace(result, details={**result.details, "worker_output": worker_output})
         return replace(
             result, status=failure.status, cause=failure.public_cause, reason=str(failure)
         )
@@ -123,7 +129,7 @@ class ResultBuilder:
 
     def _percent_of_peak(self, result: Result) -> float | None:
         gpu = self._target.gpu
-        if gpu is None or self._target.instance or not result.mean:
+        if gpu is None or self._target.instance or gpu.compute_partition or not result.mean:
             return None
         if self._link:
             limit = link_limit(self._link)

@@ -6,29 +6,52 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-# What else a failure spoils: nothing; this worker; every job on its device; or all that need torch.
+FailureCause = Literal[
+    # The job cannot run as it was asked for.
+    "unsupported", "too_large", "no_fio", "no_space", "unwritable",
+    # The device cannot be used.
+    "busy", "not_visible", "unknown_index", "gpu_unreadable", "prohibited", "mig", "cancelled",
+    # This torch cannot drive the device.
+    "not_started", "torch_missing", "torch_broken", "torch_too_old", "torch_cpu_only",
+    "torch_other_vendor", "driver_too_old", "no_kernels", "cuda_failed", "untrusted",
+    # The job began and went wrong. "aborted" is a kernel that the device ended.
+    "wrong_output", "out_of_memory", "aborted", "too_many_peers", "hung", "crashed", "killed",
+    "stopped", "abandoned", "io_error", "no_rendezvous", "error", "internal",
+]  # fmt: skip
+# What a failure spoils: only its job, its worker, every job on its device, or all that need torch.
 Reach = Literal["job", "worker", "device", "torch"]
-_REACH: dict[Reach, str] = {
-    "job": "unsupported too_large no_fio no_space unwritable",
-    "device": "busy not_visible unknown_index gpu_unreadable prohibited mig cancelled",
-    "torch": "not_started torch_missing torch_broken torch_too_old torch_cpu_only "
-    "torch_other_vendor driver_too_old no_kernels cuda_failed",
+_REACH: dict[Reach, tuple[FailureCause, ...]] = {
+    "job": ("unsupported", "too_large", "no_fio", "no_space", "unwritable"),
+    "device": (
+        "busy", "not_visible", "unknown_index", "gpu_unreadable", "prohibited", "mig", "cancelled",
+    ),
+    "torch": (
+        "not_started", "torch_missing", "torch_broken", "torch_too_old", "torch_cpu_only",
+        "torch_other_vendor", "driver_too_old", "no_kernels", "cuda_failed",
+    ),
+}  # fmt: skip
+# A result's `cause` does not tell these apart from the more general cause beside them.
+_PUBLIC_CAUSES: dict[FailureCause, FailureCause] = {
+    "aborted": "error",
+    "too_many_peers": "error",
+    "unknown_index": "not_visible",
 }
-# Finer causes than a result's `cause` tells apart.
-_PUBLIC = {"aborted": "error", "too_many_peers": "error", "unknown_index": "not_visible"}
-# The libraries say these only in words. "aborted" is a kernel that the device ended.
-_SIGNS = {
+# torch and its libraries report these only in the text of a RuntimeError.
+_ERROR_PATTERNS: dict[FailureCause, str] = {
     "out_of_memory": "out of memory|can't allocate memory|alloc_failed",
     "too_many_peers": "peer mapping resources exhausted",
     "aborted": "ECC error|NVLink error|launch failure|launch timed out|illegal memory access"
     "|illegal instruction|misaligned address|hardware stack error|EXECUTION_FAILED",
+    "unsupported": "only supported (on|for)|not compiled for|BLAS_STATUS_NOT_SUPPORTED",
 }
+# torch puts NCCL's own explanation at the end of a message whose first line says little.
+_NCCL_LAST_ERROR = re.compile(r"^Last error:\s*(\S.*)", re.MULTILINE)
 
 
 @dataclass(eq=False)
 class Failure(Exception):
     status: Literal["unsupported", "skipped", "failed", "cancelled"]
-    cause: str
+    cause: FailureCause
     # Sentences for a person.
     what: str
     remedy: str | None = None
@@ -40,23 +63,23 @@ class Failure(Exception):
         return Failure, (self.status, self.cause, self.what, self.remedy)
 
     @property
-    def public_cause(self) -> str:
-        return _PUBLIC.get(self.cause, self.cause)
+    def public_cause(self) -> FailureCause:
+        return _PUBLIC_CAUSES.get(self.cause, self.cause)
 
     @property
     def reach(self) -> Reach:
-        return next((r for r, causes in _REACH.items() if self.cause in causes.split()), "worker")
+        return next((r for r, causes in _REACH.items() if self.cause in causes), "worker")
 
 
 def unsupported(what: str) -> Failure:
     return Failure("unsupported", "unsupported", what)
 
 
-def skipped(cause: str, what: str, remedy: str | None = None) -> Failure:
+def skipped(cause: FailureCause, what: str, remedy: str | None = None) -> Failure:
     return Failure("skipped", cause, what, remedy)
 
 
-def failed(cause: str, what: str, remedy: str | None = None) -> Failure:
+def failed(cause: FailureCause, what: str, remedy: str | None = None) -> Failure:
     return Failure("failed", cause, what, remedy)
 
 
@@ -74,10 +97,18 @@ def first_line(error: BaseException) -> str:
 
 
 def explain(error: Exception) -> Failure:
+    """Turn any exception that a job raised into a failure with a cause."""
     if isinstance(error, Failure):
         return error
-    signs = (name for name, sign in _SIGNS.items() if re.search(sign, str(error), re.IGNORECASE))
-    cause = "out_of_memory" if isinstance(error, MemoryError) else next(signs, "error")
-    if cause == "out_of_memory":
-        return failed(cause, "Ran out of memory.", "Choose a smaller size, or free the device.")
-    return failed(cause, f"{type(error).__name__}: {first_line(error)}.")
+    text = str(error)
+    causes = (c for c, pattern in _ERROR_PATTERNS.items() if re.search(pattern, text, re.I))
+    cause: FailureCause = next(causes, "error")
+    if cause == "out_of_memory" or isinstance(error, MemoryError):
+        remedy = "Choose a smaller size, or free the device."
+        return failed("out_of_memory", "Ran out of memory.", remedy)
+    if cause == "unsupported":
+        return unsupported(f"torch cannot run this here: {first_line(error)}.")
+    what = f"{type(error).__name__}: {first_line(error)}."
+    if last_error := _NCCL_LAST_ERROR.search(text):
+        what += f" Last error: {last_error[1][:300].rstrip('.')}."
+    return failed(cause, what)

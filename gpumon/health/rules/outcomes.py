@@ -38,6 +38,7 @@ def _users(gpu: Gpu | None) -> str:
 
 def _gap(result: Result, gpu: Gpu | None, forced: bool) -> Finding:
     index, who, work = result.device.gpu, subjects.subject(result), subjects.work(result)
+    assert result.failure, "only a result without a figure leaves a gap"
     cause, remedy = result.failure.what, result.failure.remedy
     if result.failure.reach == "torch":
         return Finding("stack", index, "not_checked", f"{who} could not be loaded: {cause}", remedy)
@@ -93,7 +94,7 @@ def of_pairs(pairs: Sequence[Result], earlier: Sequence[Finding]) -> list[Findin
     for index, bad in subjects.blame([each for each in pairs if _fault(each)]).items():
         how = "corrupt" if bad[0].cause == "wrong_output" else "broken"
         message = f"GPU {index} has a {how} link with {subjects.partners(index, bad)}. "
-        message += bad[0].failure.what
+        message += bad[0].failure.what if bad[0].failure else ""
         findings[index] = Finding("peer_link", index, "fail", message, _IOMMU)
     for pair in sorted(pairs, key=lambda each: each.status == "ok"):
         sender = pair.device.gpu

@@ -75,7 +75,7 @@ def allreduce(result: Result, earlier: Sequence[Finding]) -> Finding:
     explained = any(
         each.gpu is not None and (each.level == "fail" or each.is_gap) for each in earlier
     )
-    if result.status != "failed" or explained:
+    if result.status != "failed" or result.failure is None or explained:
         return Finding(
             "allreduce", None, "not_checked", f"No all-reduce was verified: {result.reason}"
         )

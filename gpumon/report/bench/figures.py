@@ -26,31 +26,38 @@ def size_of(result: Result) -> str:
     return size_in(result.parameters)
 
 
-def size_in(parameters: Mapping[str, Any]) -> str:
-    """`8192³`, `1.0 GiB`, `batch 64`; empty where there is no size to speak of."""
+def _size_parts(parameters: Mapping[str, Any]) -> list[str]:
+    batch = [f"batch {parameters['batch']}"] if "batch" in parameters else []
     if "size" in parameters or "shape" in parameters:
         sides = parameters.get("shape")
         shape = "×".join(map(str, sides)) if sides else f"{parameters['size']}³"
-        batch = f"batch {parameters['batch']}" if "batch" in parameters else ""
-        return " ".join(filter(None, (shape, batch, parameters.get("transpose"))))
+        return [shape, *batch, *filter(None, [parameters.get("transpose")])]
     if "buffer_bytes" in parameters:
-        return buffer_size(parameters["buffer_bytes"])
-    if "batch" in parameters:
-        return f"batch {parameters['batch']}"
-    return buffer_size(parameters["block_bytes"]) if "depth" in parameters else ""
+        return [buffer_size(parameters["buffer_bytes"])]
+    return batch or ([buffer_size(parameters["block_bytes"])] if "depth" in parameters else [])
+
+
+def size_in(parameters: Mapping[str, Any]) -> str:
+    """Describe a job's size, such as `8192³`, `1.0 GiB` or `batch 64`. It may have none."""
+    return " ".join(_size_parts(parameters))
+
+
+def _work_parts(result: Result) -> list[str]:
+    return [*filter(None, [result.variant]), *_size_parts(result.parameters)]
 
 
 def what_ran(result: Result) -> str:
-    return " ".join(filter(None, (result.variant, size_of(result))))
+    """Describe a result's variant and size, such as `bf16 8192³`."""
+    return " ".join(_work_parts(result))
 
 
 def short_names(results: Sequence[Result]) -> list[str]:
-    """For each, as little of what ran as tells it from the others."""
-    if len({size_of(each) for each in results}) < 2:
-        return [each.variant or each.benchmark for each in results]
-    words = [what_ran(each).split() for each in results]
-    shared = set(words[0]).intersection(*words)
-    return [" ".join(word for word in own if word not in shared) for own in words]
+    """Name each result by only those parts of its work that tell it from the others."""
+    if len({size_of(result) for result in results}) < 2:
+        return [result.variant or result.benchmark for result in results]
+    all_parts = [_work_parts(result) for result in results]
+    common = set(all_parts[0]).intersection(*all_parts)
+    return [" ".join(part for part in parts if part not in common) for parts in all_parts]
 
 
 def spread(result: Result) -> str:
@@ -90,9 +97,7 @@ def standings(result: Result) -> list[tuple[str, Level]]:
     """How the figure compares with the reference, its siblings and its past, worst first."""
     found = comparisons(result)
     if result.gpu_fault:
-        found.insert(
-            0, (result.gpu_fault.removeprefix(f"{result.device.label} ").rstrip("."), "fail")
-        )
+        found.insert(0, (result.gpu_fault, "fail"))
     if result.level in ("warn", "fail") and all(level != result.level for _, level in found):
         found.append(("far under what its hardware gives", result.level))
     found.sort(key=lambda each: -SEVERITY[each[1]])
@@ -128,6 +133,8 @@ def caveats(result: Result) -> list[str]:
         notes.append("no direct I/O, so partly cached")
     if result.parameters.get("peer_access") is False:
         notes.append("through the host")
+    if partition := result.parameters.get("partition"):
+        notes.append(f"on one {partition} partition of the card")
     if result.shared:
         notes.append("shared with another process")
     unusual = [each.name for each in throttle.worst_first(result.throttle_reasons) if each.unusual]
@@ -138,7 +145,7 @@ def caveats(result: Result) -> list[str]:
     if result.details.get("launch_percent", 0) >= _LAUNCH_BOUND_PERCENT:
         notes.append("bound by the host's launches")
     if result.settled is False:
-        notes.append("not settled")
+        notes.append(f"noisy: {spread(result)}" if result.cv_percent else "noisy")
     return notes
 
 

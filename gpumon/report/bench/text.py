@@ -14,6 +14,10 @@ def results_text(report: BenchReport) -> str:
     for table in found:
         title = [f"{table.title}:"] if table.title else []
         sections.append([*title, *aligned(table.rows, table.right)])
+    for result in report.results:
+        if output := result.details.get("worker_output"):
+            heading = f"The worker's last output, in {result.benchmark} on {result.device.label}:"
+            footnotes += ["", heading, *(f"  {line}" for line in output)]
     return "\n\n".join("\n".join(map(printable, each)) for each in [*sections, footnotes] if each)
 
 

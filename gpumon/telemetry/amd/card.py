@@ -20,6 +20,7 @@ from gpumon.telemetry.sysfs import read_int, read_text
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _GENERATIONS = {"2.5": 1, "5.0": 2, "8.0": 3, "16.0": 4, "32.0": 5, "64.0": 6}
 _MI300A = "0x74a0"
+_SPLIT_MODES = ("DPX", "TPX", "QPX", "CPX")
 
 
 def _scaled(path: Path, divisor: float) -> float | None:
@@ -134,6 +135,7 @@ class AmdCard:
         labels = self._hwmon.glob("temp*_label")
         self._thermometers = {read_text(each): each.name.removesuffix("_label") for each in labels}
         unique = read_text(folder / "unique_id")
+        partition = read_text(folder / "current_compute_partition")
         # The north bridge's voltage, which every APU has but the MI300A.
         integrated = read_text(self._hwmon / "in1_label") == "vddnb"
         self._identity = replace(
@@ -143,6 +145,7 @@ class AmdCard:
             serial=read_text(folder / "serial_number") or None,
             firmware=read_text(folder / "vbios_version"),
             integrated=integrated,
+            compute_partition=partition if partition in _SPLIT_MODES else None,
             memory_shared=_shares_memory(folder, integrated),
         )
 

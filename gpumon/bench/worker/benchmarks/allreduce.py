@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any, Callable
 
@@ -26,6 +28,7 @@ from .rendezvous import World, dist
 _GPU_MESSAGE_BYTES = 1024 * MIB
 _CPU_MESSAGE_BYTES = 16 * MIB
 _MOST_CPU_RANKS = 4
+_IONBF = 2
 # Each call in place multiplies the values by the number of ranks. Starting this small, and
 # stopping at this many doublings, the last sum of a batch is still a number that can be checked.
 _FIRST_SCALE, _MOST_DOUBLINGS = 2.0**-100, 180
@@ -131,6 +134,13 @@ def _watch(session: Session, lines: list[Connection], over: threading.Event) -> 
         session.send(Ended(failure))
 
 
+def _unbuffer_c_output() -> None:
+    """NCCL logs through C's stdout, whose buffer is lost when a failed worker is killed."""
+    with suppress(ValueError):
+        libc = ctypes.CDLL(None)
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, ctypes.c_size_t(0))
+
+
 def run(session: Session, job: Job) -> None:
     """The worker must be new: a process that has used CUDA or OpenMP cannot safely fork."""
     spans_nodes = bool(job.options.get("launch"))
@@ -140,6 +150,7 @@ def run(session: Session, job: Job) -> None:
     if not spans_nodes and sys.platform == "linux":
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
+    _unbuffer_c_output()
     session.send(Phase("preparing", spans_nodes * rendezvous.WAIT_SECONDS / 5))
 
     def other_rank(number: int, line: Connection) -> None:

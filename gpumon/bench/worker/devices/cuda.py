@@ -64,7 +64,8 @@ class Cuda:
     def _ordinal(self, gpu: GpuSpec) -> int:
         """The number that CUDA gives the GPU; NVML's index may be another GPU's."""
         place, uuid = gpu.place, gpu.uuid or ""
-        if place is not None and uuid.startswith("MIG-"):
+        # torch need not report the same UUID as NVML for a MIG instance or a Jetson.
+        if place is not None and not uuid.startswith("GPU-"):
             return place
         uuids = [
             getattr(torch_cuda.get_device_properties(ordinal), "uuid", None)
