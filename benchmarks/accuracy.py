@@ -49,8 +49,8 @@ class BareLoop:
 def interleaved(gpu, result, size, iterations=200):
     """The worker's own code, with a bare batch of the same length after each of its iterations."""
     from gpumon.bench.worker.benchmarks import bandwidth, gemm
-    from gpumon.bench.worker.protocol import Job
-    from gpumon.bench.worker.session import Session
+    from gpumon.bench.worker.protocol import BenchJob
+    from gpumon.bench.worker.session import WorkerSession
 
     bare = BareLoop("cuda" if gpu else "cpu", result["variant"], size)
     seconds = [0.0, 0.0]
@@ -66,8 +66,8 @@ def interleaved(gpu, result, size, iterations=200):
 
     target = Setup(gpu and GpuSpec("gpu0", gpu["uuid"]), os.cpu_count(), 2**33)
     module = gemm if result["benchmark"] == "gemm" else bandwidth
-    job = Job(result["benchmark"], result["variant"], dict(result["parameters"]), iterations)
-    module.run(Session(Turns(), target), job)
+    job = BenchJob(result["benchmark"], result["variant"], dict(result["parameters"]), iterations)
+    module.run(WorkerSession(Turns(), target), job)
     return 100 * (seconds[1] / seconds[0] - 1)
 
 

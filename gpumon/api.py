@@ -23,7 +23,7 @@ from gpumon.errors import GpumonError, UsageError
 from gpumon.fleet import parent_watch
 from gpumon.health.findings import Finding, Verdict
 from gpumon.sharing.obstacles import Request
-from gpumon.sharing.search import Search
+from gpumon.sharing.search import GpuSearch
 from gpumon.telemetry import claims
 from gpumon.telemetry.demo import DemoSource
 from gpumon.telemetry.machine import open_source
@@ -136,7 +136,7 @@ def free(
     began, request, names = time.time(), Request(n, memory_bytes, wait), claims.SocketNames()
     with closing(_open(gpus, demo)) as sampler:
         sampler.settled_snapshot()
-        answer = Search(sampler, request, began).run(names, lambda answer: None)
+        answer = GpuSearch(sampler, request, began).run(names, lambda answer: None)
     if not answer.chosen:
         reasons = (each.message for each in answer.obstacles)
         raise GpumonError(" ".join([answer.shortage, *reasons]))

@@ -16,8 +16,8 @@ from gpumon.bench.runner.result_builder import ResultBuilder
 from gpumon.bench.targets import Target
 from gpumon.bench.worker.failures import Failure
 from gpumon.bench.worker.measure import Pace, Workload, measure
-from gpumon.bench.worker.protocol import Job, Setup, Timed
-from gpumon.bench.worker.session import Session
+from gpumon.bench.worker.protocol import BenchJob, Setup, Timed
+from gpumon.bench.worker.session import WorkerSession
 from gpumon.telemetry import clock
 from tests.waiting import PATIENCE, eventually
 
@@ -129,8 +129,8 @@ def measured(mishap, at, on_send=lambda report: None):
             now[0] += on_send(report) or 0
 
     workload = Workload("x", {}, 1, None, lambda: None, lambda: None, pace=Pace(1, 1, 0.25, 0))
-    session = Session(Reporter(), Setup(None, cores=1))
-    measure(session, Job("gemm", seconds=5), workload, timer, lambda: now[0])
+    session = WorkerSession(Reporter(), Setup(None, cores=1))
+    measure(session, BenchJob("gemm", seconds=5), workload, timer, lambda: now[0])
     return [(each.work, each.seconds) for each in sent if isinstance(each, Timed)]
 
 
@@ -176,7 +176,7 @@ def test_waiting_on_a_full_pipe_is_no_part_of_a_burn_in():
 def test_an_iteration_that_waited_in_the_pipe_gets_no_later_readings(machine, open_sampler):
     machine("h100").set("gpu 0", sm_clock_mhz=345)
     sampler = open_sampler()
-    job, target = Job("gemm", "bf16"), Target.of_gpu(sampler.latest.gpus[0])
+    job, target = BenchJob("gemm", "bf16"), Target.of_gpu(sampler.latest.gpus[0])
     builder = ResultBuilder(plan([target], [job], sampler.latest.host)[0][0].tasks[0])
     sampler.latest = replace(sampler.latest, instant=clock.now())
     for waited in (8, 0):

@@ -19,9 +19,9 @@ def _describe(process: Process, commands: bool) -> str:
 
 
 def occupants(gpu: Gpu, commands: bool = False) -> str | None:
-    """Who is on the GPU, in words; None when it is free. Utilization alone does not count.
+    """Describe who is on the GPU, or return None if nobody is. Utilization alone does not count.
 
-    A command line may hold secrets, so it is only for words that are never stored.
+    A command line may hold secrets, so ask for `commands` only in text that is never stored.
     """
     if processes := compute_processes(gpu):
         named = [_describe(process, commands) for process in processes[:_MOST_NAMED]]
@@ -33,10 +33,10 @@ def occupants(gpu: Gpu, commands: bool = False) -> str | None:
 
 
 def is_shared(gpu: Gpu, earlier_pids: frozenset[int]) -> bool | None:
-    """Whether a running burst has company.
+    """Return whether another process is on the GPU during a burst, or None if that is unknown.
 
-    In a container the driver lists the worker under a PID that is not its own, so it is counted
-    instead: one process is the worker, unless that one was there before it.
+    In a container the driver lists the worker under another PID, so processes are counted instead.
+    A single process is the worker, unless it was there before the burst.
     """
     if gpu.processes is None:
         return None

@@ -6,7 +6,7 @@ from gpumon.bench import size_check
 from gpumon.bench.definition import Benchmark, Choices, Jobs
 from gpumon.bench.results import Result
 from gpumon.bench.worker.benchmarks import fio
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.bench.worker.sizes import BUFFERS
 from gpumon.units import MIB
 
@@ -24,7 +24,7 @@ _SWEPT_BUFFER_BYTES = tuple(2**n for n in range(16, 31))
 _SMALLEST_UNCACHED_BYTES = 512 * MIB
 
 
-def _gemm_jobs(choices: Choices) -> list[Job]:
+def _gemm_jobs(choices: Choices) -> list[BenchJob]:
     precisions: Sequence[str | None] = choices.precisions or [None]
     layouts = [
         {
@@ -36,10 +36,12 @@ def _gemm_jobs(choices: Choices) -> list[Job]:
         for shape in list[object](choices.shapes) or [None]
         for transpose in choices.transposes or [USUAL_TRANSPOSE]
     ]
-    jobs = [Job("gemm", p, options, choices.iterations) for options in layouts for p in precisions]
+    jobs = [
+        BenchJob("gemm", p, options, choices.iterations) for options in layouts for p in precisions
+    ]
     return jobs + [
-        Job("gemm", each, {"size": size, "sweep": True}, choices.iterations, pace="short")
-        for each in precisions
+        BenchJob("gemm", precision, {"size": size, "sweep": True}, choices.iterations, pace="short")
+        for precision in precisions
         for size in _SWEPT_SIZES
         if choices.sweep
     ]
@@ -55,16 +57,16 @@ def _gemm_keys(result: Result) -> tuple[str, str]:
     return ("half", "half_sustained") if half else (precision.removesuffix("-fast"), precision)
 
 
-def _bandwidth_jobs(choices: Choices) -> list[Job]:
+def _bandwidth_jobs(choices: Choices) -> list[BenchJob]:
     options = {"buffer_bytes": choices.buffer_bytes}
     patterns = choices.patterns or PATTERNS
-    jobs = [Job("bandwidth", each, options, choices.iterations) for each in patterns]
+    jobs = [BenchJob("bandwidth", pattern, options, choices.iterations) for pattern in patterns]
     points = [
         {"buffer_bytes": size, "sweep": True} for size in _SWEPT_BUFFER_BYTES if choices.sweep
     ]
     return jobs + [
-        Job("bandwidth", each, point, choices.iterations, pace="short")
-        for each in choices.patterns or ["copy"]
+        BenchJob("bandwidth", pattern, point, choices.iterations, pace="short")
+        for pattern in choices.patterns or ["copy"]
         for point in points
     ]
 
@@ -75,19 +77,24 @@ def _bandwidth_keys(result: Result) -> tuple[str, str] | None:
 
 
 def _one_each(name: str, *variants: str, **options: object) -> Jobs:
-    return lambda choices: [Job(name, each, options, choices.iterations) for each in variants]
+    return lambda choices: [
+        BenchJob(name, variant, options, choices.iterations) for variant in variants
+    ]
 
 
 def _over_links(name: str, *variants: str | None, pace: str = "short") -> Jobs:
     return lambda choices: [
-        Job(name, each, {"buffer_bytes": choices.buffer_bytes}, choices.iterations, pace=pace)
-        for each in variants
+        BenchJob(
+            name, variant, {"buffer_bytes": choices.buffer_bytes}, choices.iterations, pace=pace
+        )
+        for variant in variants
     ]
 
 
 def _on_disk(name: str, *variants: str) -> Jobs:
     return lambda choices: [
-        Job(name, each, {"directory": choices.directory}, choices.iterations) for each in variants
+        BenchJob(name, variant, {"directory": choices.directory}, choices.iterations)
+        for variant in variants
     ]
 
 
@@ -257,7 +264,7 @@ BENCHMARKS = {
             title="Memory test",
             summary="patterns written to most of the free memory, and read back",
             module="memory_test",
-            jobs=lambda choices: [Job("memory-test")],
+            jobs=lambda choices: [BenchJob("memory-test")],
             graded=lambda result: False,
             work=lambda variant: "the memory test",
             needs_it_free=True,
@@ -268,7 +275,7 @@ BENCHMARKS = {
             title="Precision",
             summary="a product of fixed inputs, checked whole and given a digest",
             module="precision",
-            jobs=lambda choices: [Job("precision", each) for each in PRECISIONS],
+            jobs=lambda choices: [BenchJob("precision", precision) for precision in PRECISIONS],
             unit=_gemm_unit,
             graded=lambda result: False,
             work=lambda precision: f"{precision} GEMM",
@@ -279,7 +286,7 @@ BENCHMARKS = {
             title="Power pulse",
             summary="all GPUs stepping between rest and full load together",
             module="pulse",
-            jobs=lambda choices: [Job("pulse", seconds=10)],
+            jobs=lambda choices: [BenchJob("pulse", seconds=10)],
             unit=_gemm_unit,
             graded=lambda result: False,
             work=lambda precision: "the power pulse",
@@ -294,5 +301,5 @@ DEFAULT_BENCHMARKS = (GEMM, BANDWIDTH)
 
 
 def definition(name: str) -> Benchmark:
-    """Also for a name from another release's report."""
+    """Return the benchmark of that name, or a plain stand-in for one from another release."""
     return BENCHMARKS.get(name) or Benchmark(name, name.capitalize(), "", "", lambda choices: [])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpumon.bench.results import Result
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 
 # Where a benchmark runs: on each device at once, on each GPU in turn, on each ordered pair of GPUs,
 # on all devices as one, on the CPU whatever was chosen, or on the disk.
@@ -14,7 +14,7 @@ Scope = Literal["each", "in_turn", "pairs", "group", "host", "disk"]
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user chose. What is left open is chosen to suit the device."""
+    """The user's options for a run. An option that is left open is chosen to suit the device."""
 
     precisions: Sequence[str] = ()
     size: int | None = None
@@ -29,7 +29,7 @@ class Choices:
     directory: str = "."
 
 
-Jobs = Callable[[Choices], list[Job]]
+Jobs = Callable[[Choices], list[BenchJob]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Benchmark:
     # Shown beside the mean, each where its parameters and details have what it names.
     facts: tuple[str, ...] = ()
     # Why a job cannot fit in this many free bytes, and what this machine lacks for any job.
-    too_large: Callable[[Job, int], str | None] = lambda job, free: None
+    too_large: Callable[[BenchJob, int], str | None] = lambda job, free: None
     missing: Callable[[], object] = lambda: None
     scope: Scope = "each"
     # The flag that selects it in gpubench.
@@ -69,7 +69,7 @@ class Benchmark:
         return self.scope in ("in_turn", "pairs")
 
     def lack_of_gpus(self, count: int) -> str | None:
-        """Why it cannot run with this many GPUs. With none, the device is the CPU."""
+        """Explain why the benchmark cannot run on this many GPUs, if so. Zero means the CPU."""
         if self.scope == "in_turn" and not count:
             return "It needs a GPU."
         if (self.scope == "pairs" and count < 2) or (self.scope == "group" and count == 1):

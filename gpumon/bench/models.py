@@ -32,21 +32,23 @@ def _by_driver_name() -> dict[str, Model]:
     table = json.loads(Path(__file__).with_name("models.json").read_text(encoding="utf-8"))
     models = {}
     for row in table["models"]:
-        peak, seen = ({key: cited[0] for key, cited in row[k].items()} for k in ("peak", "seen"))
+        peak, measured = (
+            {key: cited[0] for key, cited in row[k].items()} for k in ("peak", "seen")
+        )
         operations = row.get("sms", 0) * row.get("half_ops_per_sm_cycle", 0) or None
         watts = table["power_watts"].get(row["model"])
-        model = Model(row["model"], peak, seen, operations, row.get("sxm", False), watts)
+        model = Model(row["model"], peak, measured, operations, row.get("sxm", False), watts)
         models.update(dict.fromkeys(row["names"], model))
     return models
 
 
 def find_model(driver_name: str | None) -> Model | None:
-    """Only an exact name counts: near relatives, MIG and vGPU slices have other figures."""
+    """Return the table's entry for exactly this name. Related models have other figures."""
     return _by_driver_name().get(driver_name or "")
 
 
 def link_limit(gpu: Gpu) -> float | None:
-    """GB/s one way, at the most that the GPU and its slot can do together."""
+    """Return the most GB/s that the GPU and its PCIe slot can carry in one direction."""
     lane = _PCIE_LANE.get(gpu.pcie_max_generation or 0)
     if lane is None or not gpu.pcie_max_width or gpu.memory_shared:
         return None

@@ -36,7 +36,7 @@ class Launch:
     gpus_each: int = 0
 
     def share_of(self, gpus: Sequence[_T]) -> list[_T]:
-        """This process's GPUs. With too few to go round, it is taken to see only its own."""
+        """Return this process's share of the GPUs, or all of them if there are too few to share."""
         if len(gpus) < self.local_processes or len(gpus) <= self.gpus_each:
             return list(gpus)
         return list(gpus[self.local_rank :: self.local_processes])
@@ -57,19 +57,19 @@ def _torchrun(variables: Mapping[str, str]) -> Launch:
 
 
 def _first_node(nodes: str) -> str:
-    """`gpu[07-09,12],login1` begins with gpu07."""
+    """Return the first node of a Slurm list, such as gpu07 for `gpu[07-09,12],login1`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
 
 
 def _tasks_on_node(counts: str, node: int) -> int:
-    """Slurm writes 8, 8, 8 and 4 as `8(x3),4`."""
+    """Return the number of tasks on a node, from a Slurm list such as `8(x3),4`."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", counts)
     return [int(count) for count, times in runs for _ in range(int(times or 1))][node]
 
 
 def _gpus_a_task(variables: Mapping[str, str]) -> int:
-    found = (re.findall(form, variables.get(name, "")) for name, form in _GPUS_A_TASK.items())
-    return max(sum(map(int, counts)) for counts in found)
+    matches = (re.findall(form, variables.get(name, "")) for name, form in _GPUS_A_TASK.items())
+    return max(sum(map(int, counts)) for counts in matches)
 
 
 def _srun(variables: Mapping[str, str]) -> Launch:
@@ -90,7 +90,10 @@ def _srun(variables: Mapping[str, str]) -> Launch:
 
 
 def find_launch(variables: Mapping[str, str] = os.environ) -> Launch | None:
-    """None for a process on its own. torchrun comes first, since srun often starts it."""
+    """Describe the torchrun or srun launch that this process is part of, or return None.
+
+    torchrun is tried first, since srun often starts it.
+    """
     for launcher, sign, read in (
         ("torchrun", "TORCHELASTIC_RUN_ID", _torchrun),
         # Only a step has it: a batch script has the job's variables, and is one process.

@@ -7,7 +7,7 @@ from gpumon.bench.catalogue import BENCHMARKS
 from gpumon.bench.definition import Benchmark
 from gpumon.bench.targets import Target, obstacle
 from gpumon.bench.worker.devices.torch_build import GET_TORCH
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.bench.worker.sizes import BUFFERS, ELEMENT_BYTES
 from gpumon.telemetry import host_limits
 from gpumon.telemetry.source import Inventory
@@ -27,8 +27,8 @@ def why_not(
         return None
     needed = 1
     if benchmark.scope in ("pairs", "group"):
-        gpus, needed = [each for each in gpus if not each.instance], 2
-    failures = [failure for each in gpus if (failure := obstacle(each, inventory))]
+        gpus, needed = [target for target in gpus if not target.instance], 2
+    failures = [failure for target in gpus if (failure := obstacle(target, inventory))]
     if len(gpus) - len(failures) >= needed:
         return None
     return str(failures[0]) if failures else "MIG instances cannot reach each other."
@@ -45,8 +45,8 @@ def _free_bytes(target: Target) -> int | None:
     return max(0, gpu.memory_total_bytes - (0 if left_alone else gpu.memory_used_bytes or 0))
 
 
-def too_large(targets: Sequence[Target], jobs: Sequence[Job]) -> str | None:
-    """Why a job fits on none of the devices. One that fits on some fails on the others alone."""
+def too_large(targets: Sequence[Target], jobs: Sequence[BenchJob]) -> str | None:
+    """Explain why a job fits on none of the devices, or return None if it fits on any."""
     known = [free for free in map(_free_bytes, targets) if free is not None]
     if not known or len(known) < len(targets):
         return None
@@ -59,5 +59,5 @@ def too_large(targets: Sequence[Target], jobs: Sequence[Job]) -> str | None:
         ),
         reverse=True,
     )
-    found = (BENCHMARKS[job.benchmark].too_large(job, max(known)) for job in chosen)
-    return next(filter(None, found), None)
+    reasons = (BENCHMARKS[job.benchmark].too_large(job, max(known)) for job in chosen)
+    return next(filter(None, reasons), None)

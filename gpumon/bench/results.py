@@ -28,7 +28,7 @@ UNIT_SCALES = {
 
 @dataclass(frozen=True, slots=True)
 class Iteration:
-    """One timed batch, with what the sensors last said when it ended."""
+    """One timed batch of calls, with the latest sensor readings at its end."""
 
     work: float
     seconds: float

@@ -13,12 +13,12 @@ def swept_size(result: Result) -> int:
 
 
 def sweeps(results: Iterable[Result]) -> dict[tuple[str, str], dict[Device, list[Result]]]:
-    """For each benchmark and variant, each device's measured points, smallest first."""
-    found: dict[tuple[str, str], dict[Device, list[Result]]] = {}
+    """Group the sweeps' points by benchmark and variant, then by device, smallest first."""
+    by_work: dict[tuple[str, str], dict[Device, list[Result]]] = {}
     for result in sorted((r for r in results if r.in_sweep and r.mean), key=swept_size):
-        curves = found.setdefault((result.benchmark, str(result.variant)), {})
+        curves = by_work.setdefault((result.benchmark, str(result.variant)), {})
         curves.setdefault(result.device, []).append(result)
-    return found
+    return by_work
 
 
 class Matrix(NamedTuple):
@@ -29,7 +29,7 @@ class Matrix(NamedTuple):
 
 
 def peer_matrix(results: Iterable[Result]) -> Matrix:
-    pairs = ((each.device.indices, each) for each in results if each.device.is_pair)
+    pairs = ((result.device.indices, result) for result in results if result.device.is_pair)
     cells = {(sender, receiver): result for (sender, receiver), result in pairs}
     return Matrix(sorted({index for pair in cells for index in pair}), cells)
 
@@ -40,22 +40,26 @@ class Roofline(NamedTuple):
 
     @property
     def ridge(self) -> float:
-        """Operations a byte, below which memory is the limit."""
+        """The number of operations per byte below which memory bandwidth is the limit."""
         return 1000 * (self.gemm.mean or 0) / (self.bandwidth.mean or 1)
 
     def attainable(self, operations_a_byte: float) -> float:
-        """In the GEMM's unit."""
+        """Return the highest rate possible at this many operations per byte, in the GEMM's unit."""
         return (self.gemm.mean or 0) * min(1.0, operations_a_byte / self.ridge)
 
 
 def roofline(results: Iterable[Result], device: Device) -> Roofline | None:
-    """From the device's fastest GEMM, and its fastest pattern on the largest buffer measured."""
-    own = [each for each in results if each.device == device and each.mean and not each.in_sweep]
-    products = [each for each in own if each.benchmark == GEMM]
-    moves = [each for each in own if each.benchmark == BANDWIDTH]
+    """Build a device's roofline from its fastest GEMM and its bandwidth on the largest buffer."""
+    own = [
+        result
+        for result in results
+        if result.device == device and result.mean and not result.in_sweep
+    ]
+    products = [result for result in own if result.benchmark == GEMM]
+    moves = [result for result in own if result.benchmark == BANDWIDTH]
     if not products or not moves:
         return None
     return Roofline(
-        max(products, key=lambda each: each.mean or 0),
-        max(moves, key=lambda each: (swept_size(each), each.mean)),
+        max(products, key=lambda result: result.mean or 0),
+        max(moves, key=lambda result: (swept_size(result), result.mean)),
     )

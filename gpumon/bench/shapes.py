@@ -13,24 +13,27 @@ _SPACED = re.compile(r"\s*([,x×*=])\s*")
 
 
 def parse_shape(text: str) -> tuple[int, int, int]:
-    found = _SIDES.fullmatch(_SPACED.sub(r"\1", text.strip().lower()))
-    if not found or not all(1 <= int(side) <= LONGEST_SIDE for side in found.groups()):
+    match = _SIDES.fullmatch(_SPACED.sub(r"\1", text.strip().lower()))
+    if not match or not all(1 <= int(side) <= LONGEST_SIDE for side in match.groups()):
         raise UsageError(
             f"'{text}' is not three sides from 1 to {LONGEST_SIDE}. "
             "Give M,N,K, such as 4096,11008,4096."
         )
-    return int(found[1]), int(found[2]), int(found[3])
+    return int(match[1]), int(match[2]), int(match[3])
 
 
 def with_typed(choices: Choices, text: str) -> Choices:
-    """From words such as `4096,11008,4096 8192 batch=8 tn`. A lone number is a cube's side."""
+    """Add the GEMM shapes and options in text such as `4096,11008,4096 8192 batch=8 tn`.
+
+    A single number is the side of a cube.
+    """
     words = _SPACED.sub(r"\1", text.lower()).split()
     shapes, transposes, batch = [], [], 1
     for word in words:
         if word in TRANSPOSES:
             transposes.append(word)
-        elif found := re.fullmatch(r"batch=([0-9]{1,7})", word):
-            if not 1 <= (batch := int(found[1])) <= LARGEST_BATCH:
+        elif match := re.fullmatch(r"batch=([0-9]{1,7})", word):
+            if not 1 <= (batch := int(match[1])) <= LARGEST_BATCH:
                 raise UsageError(f"A batch is from 1 to {LARGEST_BATCH}.")
         else:
             shapes.append(parse_shape(",".join([word] * 3) if word.isdecimal() else word))

@@ -1,16 +1,16 @@
 """Why a size cannot fit, before any worker has started."""
 
 from gpumon.bench.worker import sizes
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.units import GIB, MIB
 
 
 def _room(free: int) -> int:
-    """What is suggested must still fit once the worker has opened the device."""
+    """Return the memory to plan for, leaving enough for the worker to open the device."""
     return free - min(2 * GIB, free // 5)
 
 
-def of_product(job: Job, free: int) -> str | None:
+def of_product(job: BenchJob, free: int) -> str | None:
     size, batch = job.options.get("size"), job.options.get("batch") or 1
     # Left to itself it may choose any of three. It is refused if not even the smallest fits.
     precision, widest = job.variant or "bf16", job.variant or "fp32"
@@ -24,7 +24,7 @@ def of_product(job: Job, free: int) -> str | None:
     )
 
 
-def of_buffers(job: Job, free: int, count: int = 1) -> str | None:
+def of_buffers(job: BenchJob, free: int, count: int = 1) -> str | None:
     if (size := job.options.get("buffer_bytes") or 0) <= sizes.largest_buffer_bytes(count, free):
         return None
     return (

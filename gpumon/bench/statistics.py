@@ -19,23 +19,27 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def with_conditions(result: Result) -> Result:
-    """Mean power and clock, the highest temperature, and every throttle reason that was seen."""
+    """Add the mean power and clock, the highest temperature and all throttle reasons."""
     iterations = result.iterations
-    reasons = [each.throttle_reasons for each in iterations if each.throttle_reasons is not None]
-    seen = throttle.worst_first(name for names in reasons for name in names)
+    reasons = [
+        iteration.throttle_reasons
+        for iteration in iterations
+        if iteration.throttle_reasons is not None
+    ]
+    worst_first = throttle.worst_first(name for names in reasons for name in names)
     return replace(
         result,
-        power_watts=_mean(each.power_watts for each in iterations),
-        sm_clock_mhz=_mean(each.sm_clock_mhz for each in iterations),
+        power_watts=_mean(iteration.power_watts for iteration in iterations),
+        sm_clock_mhz=_mean(iteration.sm_clock_mhz for iteration in iterations),
         temperature_celsius=max(_known(i.temperature_celsius for i in iterations), default=None),
-        throttle_reasons=tuple(reason.name for reason in seen) if reasons else None,
+        throttle_reasons=tuple(reason.name for reason in worst_first) if reasons else None,
     )
 
 
 def with_figure(result: Result) -> Result:
-    """No iteration is dropped, and the mean is total work over total time."""
+    """Add the mean, as total work over total time, and the spread. No iteration is dropped."""
     iterations = result.iterations
-    rates = [each.rate(result.unit) for each in iterations]
+    rates = [iteration.rate(result.unit) for iteration in iterations]
     work, seconds = sum(i.work for i in iterations), sum(i.seconds for i in iterations)
     return replace(
         result,

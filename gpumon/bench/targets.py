@@ -37,10 +37,10 @@ class Target:
 
     @classmethod
     def all_of(cls, gpu: Gpu, may_share: bool = False) -> list["Target"]:
-        """The GPU, or each of its instances if it is split."""
+        """Return one target for the GPU, or one for each of its MIG instances."""
         return [
-            cls(gpu.instance_device(each), each.name, gpu, may_share, each)
-            for each in gpu.instances
+            cls(gpu.instance_device(instance), instance.name, gpu, may_share, instance)
+            for instance in gpu.instances
         ] or [cls.of_gpu(gpu, may_share)]
 
     @property
@@ -49,12 +49,17 @@ class Target:
         return part.uuid if part else None
 
     def reading(self, gpus: Sequence[Gpu]) -> Gpu:
-        """Its GPU among `gpus`. An instance shares the sensors, but not memory or users."""
+        """Return this target's reading from `gpus`.
+
+        A MIG instance gets its GPU's sensors, with its own memory and processes.
+        """
         assert self.gpu is not None
-        gpu = next((each for each in gpus if each.index == self.gpu.index), self.gpu)
+        gpu = next((other for other in gpus if other.index == self.gpu.index), self.gpu)
         if self.instance is None:
             return gpu
-        part = next((each for each in gpu.instances if each.uuid == self.uuid), self.instance)
+        part = next(
+            (instance for instance in gpu.instances if instance.uuid == self.uuid), self.instance
+        )
         return replace(
             gpu,
             uuid=part.uuid,
@@ -67,8 +72,8 @@ class Target:
 
 
 def is_spare_integrated_gpu(gpu: Gpu, gpus: Sequence[Gpu]) -> bool:
-    """A CPU's own graphics beside a real card, which is left out unless it is asked for alone."""
-    return gpu.integrated and not all(each.integrated for each in gpus)
+    """Return whether this is a CPU's built-in graphics in a list that has a real card too."""
+    return gpu.integrated and not all(other.integrated for other in gpus)
 
 
 def _visibility(target: Target, inventory: Inventory) -> Visibility:
@@ -77,7 +82,7 @@ def _visibility(target: Target, inventory: Inventory) -> Visibility:
 
 
 def hard_obstacle(target: Target, inventory: Inventory) -> Failure | None:
-    """What keeps a burst off the GPU whatever the user says."""
+    """Return why a burst cannot run on the GPU even with --force, or None if it can."""
     gpu = target.reading(inventory.gpus)
     backend = vendor_of(gpu).torch_backend
     if _visibility(target, inventory) == "hidden":
@@ -99,7 +104,7 @@ def hard_obstacle(target: Target, inventory: Inventory) -> Failure | None:
 
 
 def needs_consent(target: Target, inventory: Inventory) -> str | None:
-    """Who is on the GPU, when that is all that stands in a burst's way."""
+    """Describe who is on the GPU, if they are the only reason not to run a burst on it."""
     if target.gpu is None or hard_obstacle(target, inventory):
         return None
     return occupants(target.reading(inventory.gpus))
@@ -121,7 +126,7 @@ def obstacle(target: Target, inventory: Inventory, needs_it_free: bool = False) 
 
 
 def describe(target: Target, inventory: Inventory, listed: Sequence[str]) -> GpuSpec:
-    """`listed` are the UUIDs that `worker_setup` showed the worker."""
+    """Tell a worker how to find the GPU. `listed` has the UUIDs that the worker can see."""
     gpu = target.gpu
     assert gpu is not None
     backend = vendor_of(gpu).torch_backend
@@ -139,17 +144,21 @@ def describe(target: Target, inventory: Inventory, listed: Sequence[str]) -> Gpu
 
 
 def _uuids_to_list(target: Target, inventory: Inventory) -> list[str]:
-    """Empty where the user's own variables have to stand."""
-    usable = [each for each in target.members or [target] if not hard_obstacle(each, inventory)]
-    if any(each.gpu is None or vendor_of(each.gpu).torch_backend != "cuda" for each in usable):
+    """Return the UUIDs to show the worker, or none if the user's variables must stay as set."""
+    usable = [
+        member for member in target.members or [target] if not hard_obstacle(member, inventory)
+    ]
+    if any(
+        member.gpu is None or vendor_of(member.gpu).torch_backend != "cuda" for member in usable
+    ):
         return []
-    if any(_visibility(each, inventory) != "visible" for each in usable):
+    if any(_visibility(member, inventory) != "visible" for member in usable):
         return []
-    return [each.uuid for each in usable if each.uuid]
+    return [member.uuid for member in usable if member.uuid]
 
 
 def worker_setup(target: Target, inventory: Inventory, workers: int = 1) -> tuple[Setup, list[str]]:
-    """Also the UUIDs that it is shown. `workers` run at once."""
+    """Return a worker's setup and the UUIDs that it can see. `workers` of them run at once."""
     cores = max(1, host_limits.usable_cores() // workers)
     if target.gpu is None and not target.members:
         sizes = host_limits.usable_memory_bytes(), host_limits.last_cache_bytes()

@@ -11,7 +11,7 @@ from gpumon.bench.readiness import too_large, why_not
 from gpumon.bench.runner.burst import Burst
 from gpumon.bench.targets import Target, is_spare_integrated_gpu
 from gpumon.bench.visibility import visibility
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.cli import bench_flags, flags, output
 from gpumon.cli.progress import cancel_on_signal, progress_bars
 from gpumon.documents.codec import dumps
@@ -36,7 +36,7 @@ def _targets(snapshot: Snapshot, arguments: argparse.Namespace) -> list[Target]:
             output.say("The demo's GPUs are simulated, so the bursts run on the real CPU.")
         elif snapshot.gpus:
             gpus = [gpu for gpu in snapshot.gpus if not is_spare_integrated_gpu(gpu, snapshot.gpus)]
-            return [each for gpu in gpus for each in Target.all_of(gpu, arguments.force)]
+            return [target for gpu in gpus for target in Target.all_of(gpu, arguments.force)]
         elif arguments.list:
             output.say(f"{snapshot.problems[0]} The list is for the CPU.")
         elif snapshot.driver_state in ("failed", "starting"):
@@ -51,29 +51,45 @@ def _list(sampler: Sampler, snapshot: Snapshot, arguments: argparse.Namespace) -
     targets, inventory = _targets(snapshot, arguments), sampler.look()
     benchmarks = [BENCHMARKS[name] for name in bench_flags.chosen_names(arguments)]
     (python := flags.open_interpreter(arguments, sampler)).choose()
-    found = [(each, why_not(each, targets, inventory, python.lacks_torch)) for each in benchmarks]
+    readiness = [
+        (benchmark, why_not(benchmark, targets, inventory, python.lacks_torch))
+        for benchmark in benchmarks
+    ]
     if arguments.json:
         listed = [
-            {"name": each.name, "measures": each.summary, "can_run": not why, "reason": why}
-            for each, why in found
+            {
+                "name": benchmark.name,
+                "measures": benchmark.summary,
+                "can_run": not why,
+                "reason": why,
+            }
+            for benchmark, why in readiness
         ]
         node = {name: getattr(snapshot, name) for name in ("time", "host", "simulated")}
         output.emit(dumps(document("benchmarks", **node, benchmarks=listed)))
     else:
-        rows = [[each.name, each.summary, f"no. {why}" if why else "yes"] for each, why in found]
+        rows = [
+            [benchmark.name, benchmark.summary, f"no. {why}" if why else "yes"]
+            for benchmark, why in readiness
+        ]
         output.emit("\n".join(aligned([["NAME", "MEASURES", "RUNS HERE"], *rows])))
 
 
 def _own_share(launch: Launch, targets: list[Target], sampler: Sampler) -> list[Target]:
     gpus = sampler.look().gpus
-    visible = [each for each in targets if each.gpu and visibility(each.gpu, gpus) != "hidden"]
+    visible = [
+        target for target in targets if target.gpu and visibility(target.gpu, gpus) != "hidden"
+    ]
     return launch.share_of(visible) or targets
 
 
 def _measure(
-    sampler: Sampler, targets: Sequence[Target], jobs: Sequence[Job], arguments: argparse.Namespace
+    sampler: Sampler,
+    targets: Sequence[Target],
+    jobs: Sequence[BenchJob],
+    arguments: argparse.Namespace,
 ) -> tuple[BenchReport, int]:
-    """The report, and the exit code."""
+    """Run the benchmarks, and return the report and the exit code."""
     snapshot = sampler.latest
     assert snapshot is not None
     if complaint := too_large(targets, jobs):

@@ -138,7 +138,7 @@ def choices(arguments: argparse.Namespace) -> Choices:
 
 
 def idle_flags(arguments: argparse.Namespace) -> list[str]:
-    """A sentence for each flag that none of the chosen benchmarks reads."""
+    """Return a sentence for each flag that none of the chosen benchmarks reads."""
     names = set(chosen_names(arguments))
     only_for = {
         f: [n for n, b in LISTED.items() if field in b.reads] for field, f in _FLAGS.items()

@@ -16,7 +16,7 @@ from gpumon.errors import UsageError
 from gpumon.report.labels import SIMULATED
 from gpumon.sharing.frameworks import override_warning
 from gpumon.sharing.obstacles import Request
-from gpumon.sharing.search import Answer, Search
+from gpumon.sharing.search import GpuSearch, SearchResult
 from gpumon.strings import printable
 from gpumon.telemetry import claims
 
@@ -57,13 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_json_flag(parser)
 
 
-def _explain(answer: Answer, ending: str = "") -> None:
+def _explain(answer: SearchResult, ending: str = "") -> None:
     output.say(answer.shortage + ending)
     for obstacle in answer.obstacles:
         output.say(obstacle.message)
 
 
-def _names(answer: Answer, arguments: argparse.Namespace) -> str:
+def _names(answer: SearchResult, arguments: argparse.Namespace) -> str:
     """List the chosen GPUs by gpumon's indices, by the runtime's indices, or by UUID."""
     if arguments.indices and (indices := answer.variables.get("CUDA_VISIBLE_DEVICES")):
         return indices
@@ -71,7 +71,7 @@ def _names(answer: Answer, arguments: argparse.Namespace) -> str:
     return printable(",".join(names))
 
 
-def _print(answer: Answer, arguments: argparse.Namespace) -> int:
+def _print(answer: SearchResult, arguments: argparse.Namespace) -> int:
     if arguments.json:
         result = document(
             "free",
@@ -109,7 +109,7 @@ def run(arguments: argparse.Namespace) -> int:
         with closing(flags.open_sampler(arguments)) as sampler:
             if sampler.settled_snapshot(on_wait=output.say).simulated:
                 output.say(f"These GPUs are {SIMULATED}.")
-            answer = Search(sampler, request, began).run(
+            answer = GpuSearch(sampler, request, began).run(
                 claimed if words else None, on_wait=lambda answer: _explain(answer, " Waiting.")
             )
         if not (words and answer.chosen):

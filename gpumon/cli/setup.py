@@ -9,10 +9,10 @@ from contextlib import closing
 from typing import NamedTuple
 
 from gpumon.bench.interpreters.choice import Choice
-from gpumon.bench.interpreters.hardware import Card, Hardware
+from gpumon.bench.interpreters.hardware import CardModel, Hardware
 from gpumon.bench.interpreters.install import destination, install
 from gpumon.bench.interpreters.offers import Offer, offer_for
-from gpumon.bench.interpreters.search import Candidate, Search
+from gpumon.bench.interpreters.search import Candidate, TorchSearch
 from gpumon.cli import flags, output
 from gpumon.documents.codec import dumps
 from gpumon.documents.kinds import document
@@ -42,23 +42,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _survey(hardware: Hardware) -> _Survey:
     if sys.stderr and sys.stderr.isatty():
         output.say("Trying this machine's interpreters.")
-    search = Search(hardware, lambda: None)
+    search = TorchSearch(hardware, lambda: None)
     chosen = search.survey()
     Choice.of(chosen, search.candidates, hardware).remember()
     return _Survey(chosen, search.candidates)
 
 
-def _card_words(card: Card) -> str:
+def _card_words(card: CardModel) -> str:
     name, capability = card.name or "a GPU", card.compute_capability
     return name + (" (sm_{}{})".format(*capability) if capability else "")
 
 
-def _verdict(each: Candidate) -> str:
-    if each.failure is None:
-        return f"Suits: {each.torch}{'' if each.imported else ', by its files alone'}."
-    if each.failure.cause in ("untrusted", "hung"):
-        return str(each.failure)
-    return f"{'Suits only some of the GPUs: ' if each.drives else ''}{each.failure.what}"
+def _suitability(candidate: Candidate) -> str:
+    if candidate.failure is None:
+        return f"Suits: {candidate.torch}{'' if candidate.imported else ', by its files alone'}."
+    if candidate.failure.cause in ("untrusted", "hung"):
+        return str(candidate.failure)
+    return f"{'Suits only some of the GPUs: ' if candidate.drives else ''}{candidate.failure.what}"
 
 
 def _conclusion(chosen: Candidate) -> str:
@@ -75,25 +75,27 @@ def _text(hardware: Hardware, survey: _Survey) -> str:
         cards = ", ".join(map(_card_words, hardware.cards))
         machine = f"For {cards}, on driver {hardware.driver or DASH}{cuda}:"
     lines = [machine, ""]
-    for each in survey.candidates:
-        heading = f"{'✖' if each.failure else '✓'} {each.path} ({_ORIGINS[each.origin]})"
-        if each.failure and each.failure.cause == "torch_missing":
+    for candidate in survey.candidates:
+        heading = (
+            f"{'✖' if candidate.failure else '✓'} {candidate.path} ({_ORIGINS[candidate.origin]})"
+        )
+        if candidate.failure and candidate.failure.cause == "torch_missing":
             lines.append(f"{heading} has no torch.")
         else:
-            lines += [heading, f"    {_verdict(each)}"]
+            lines += [heading, f"    {_suitability(candidate)}"]
     return "\n".join(map(printable, [*lines, "", _conclusion(survey.chosen)]))
 
 
-def _candidate_fields(each: Candidate) -> dict[str, object]:
-    torch, failure = each.torch, each.failure
+def _candidate_fields(candidate: Candidate) -> dict[str, object]:
+    torch, failure = candidate.torch, candidate.failure
     return {
-        "python": each.path,
-        "origin": each.origin,
+        "python": candidate.path,
+        "origin": candidate.origin,
         "torch": torch and torch.version,
         "cuda": torch and torch.cuda,
         "rocm": torch and torch.hip,
         "architectures": (torch and torch.architectures) or None,
-        "imported": each.imported,
+        "imported": candidate.imported,
         "suits": failure is None,
         "cause": failure and failure.cause,
         "reason": failure and failure.what,
@@ -157,15 +159,15 @@ def run(arguments: argparse.Namespace) -> int:
             output.emit(printable(_conclusion(survey.chosen)))
     suits = is_known and survey.chosen.failure is None
     if arguments.json:
-        found = document(
+        report = document(
             "setup",
             hardware,
             **{name: getattr(snapshot, name) for name in ("time", "host", "simulated")},
             suits=suits,
             python=survey.chosen.path if survey.chosen.drives else None,
-            candidates=[_candidate_fields(each) for each in survey.candidates],
+            candidates=[_candidate_fields(candidate) for candidate in survey.candidates],
             offer=offer and _offer_fields(offer),
             installed=installed,
         )
-        output.emit(dumps(found))
+        output.emit(dumps(report))
     return int(not suits)

@@ -6,7 +6,7 @@ from gpumon.bench.catalogue import GEMM, MEMORY_TEST, PRECISION, PRECISIONS, PUL
 from gpumon.bench.runner.device_runner import Timeouts
 from gpumon.bench.targets import Target
 from gpumon.bench.visibility import visibility
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.health.report import Plan
 from gpumon.telemetry.readings import Gpu
 
@@ -29,7 +29,7 @@ def targets_of(gpus: Sequence[Gpu], listed: Sequence[Gpu], plan: Plan) -> list[T
     ]
 
 
-def jobs_for(targets: Sequence[Target], plan: Plan) -> list[Job]:
+def jobs_for(targets: Sequence[Target], plan: Plan) -> list[BenchJob]:
     gpus = [target.gpu for target in targets if target.gpu]
     duration = plan.duration_seconds or 0
     deep = duration >= _DEEP_SECONDS
@@ -39,18 +39,22 @@ def jobs_for(targets: Sequence[Target], plan: Plan) -> list[Job]:
 
     precisions = [each for each in PRECISIONS if each != "fp8-fast"]
     jobs = [
-        Job(GEMM, seconds=duration or GEMM_SECONDS),
-        *(Job(PRECISION, p, seconds=longer(_PRECISION_SHARE), pace="brief") for p in precisions),
-        Job("bandwidth", "copy", pace="short"),
-        Job(MEMORY_TEST, options={"seconds": MEMORY_TEST_SECONDS}),
+        BenchJob(GEMM, seconds=duration or GEMM_SECONDS),
+        *(
+            BenchJob(PRECISION, p, seconds=longer(_PRECISION_SHARE), pace="brief")
+            for p in precisions
+        ),
+        BenchJob("bandwidth", "copy", pace="short"),
+        BenchJob(MEMORY_TEST, options={"seconds": MEMORY_TEST_SECONDS}),
     ]
     if gpus:
-        jobs.append(Job(PULSE, seconds=longer(_PULSE_SHARE) or PULSE_SECONDS))
+        jobs.append(BenchJob(PULSE, seconds=longer(_PULSE_SHARE) or PULSE_SECONDS))
         # With the buffer and the warm-up of `gpumon bench`, so that the two agree.
         jobs += [
-            Job("transfer", f"{way}-pinned", iterations=10, pace="short") for way in ("h2d", "d2h")
+            BenchJob("transfer", f"{way}-pinned", iterations=10, pace="short")
+            for way in ("h2d", "d2h")
         ]
     if sum(target.instance is None for target in targets) > 1:
-        jobs.append(Job("peer", "copy", {"ring": not deep}, pace="brief"))
-        jobs.append(Job("allreduce", pace="full" if deep else "brief"))
+        jobs.append(BenchJob("peer", "copy", {"ring": not deep}, pace="brief"))
+        jobs.append(BenchJob("allreduce", pace="full" if deep else "brief"))
     return jobs

@@ -29,7 +29,7 @@ _LOCK_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Answer:
+class SearchResult:
     request: Request
     # The snapshot has the GPUs that --gpus selects, and `all_gpus` has the whole machine.
     snapshot: Snapshot
@@ -69,7 +69,7 @@ class Answer:
         return message
 
 
-class Search:
+class GpuSearch:
     """One request's search. `began` is its time of arrival, which is its place in the queue."""
 
     def __init__(self, sampler: Sampler, request: Request, began: float) -> None:
@@ -84,8 +84,8 @@ class Search:
         self._queued_for: set[int] = set()
 
     def run(
-        self, claimed: claims.SocketNames | None, on_wait: Callable[[Answer], object]
-    ) -> Answer:
+        self, claimed: claims.SocketNames | None, on_wait: Callable[[SearchResult], object]
+    ) -> SearchResult:
         """Find the GPUs, and claim them in `claimed` if it is given.
 
         `on_wait` is called once, if the request has to wait.
@@ -99,10 +99,10 @@ class Search:
                 answer = self._attempt(claimed)
             return answer
 
-    def _must_wait(self, answer: Answer) -> bool:
+    def _must_wait(self, answer: SearchResult) -> bool:
         return self._request.wait and not answer.chosen and not answer.is_hopeless
 
-    def _attempt(self, claimed: claims.SocketNames | None) -> Answer:
+    def _attempt(self, claimed: claims.SocketNames | None) -> SearchResult:
         if time.monotonic() > self._checked_at + _RECHECK_SECONDS:
             self._findings = ()
         answer = self._answer(self._read_gpus())
@@ -115,7 +115,7 @@ class Search:
         gpus = self._read_gpus()
         return self._claim(gpus, claimed) if claimed else self._answer(gpus)
 
-    def _queue_for(self, answer: Answer) -> None:
+    def _queue_for(self, answer: SearchResult) -> None:
         """Tell later launches which GPUs would suit this one, and how many it needs."""
         if not self._request.wait:
             return
@@ -137,7 +137,7 @@ class Search:
             gpus |= {gpu.index: gpu for gpu in self._sampler.settled_snapshot().gpus}
         return list(gpus.values())
 
-    def _answer(self, readings: Sequence[Gpu], locked: Sequence[Gpu] = ()) -> Answer:
+    def _answer(self, readings: Sequence[Gpu], locked: Sequence[Gpu] = ()) -> SearchResult:
         """Choose among the GPUs. Another launch has `locked` some without announcing it yet."""
         now = datetime.now(timezone.utc)
         claim_by_key, waiters = claims.claims_and_waiters(self._began)
@@ -162,7 +162,7 @@ class Search:
                 obstacles[index] = Obstacle.of(usable.pop(index), "queued", predicate)
         available = list(usable.values())
         warned = {f.gpu for f in self._findings if f.is_alarm and f.gpu is not None}
-        return Answer(
+        return SearchResult(
             self._request,
             replace(self._first, time=now, gpus=tuple(selected)),
             gpus,
@@ -171,7 +171,7 @@ class Search:
             [obstacles[index] for index in sorted(obstacles)],
         )
 
-    def _claim(self, gpus: Sequence[Gpu], claimed: claims.SocketNames) -> Answer:
+    def _claim(self, gpus: Sequence[Gpu], claimed: claims.SocketNames) -> SearchResult:
         """Choose and claim. Launches do this in turn, or two could each get half their GPUs."""
         locked: list[Gpu] = []
         with closing(claims.SocketNames()) as lock:

@@ -6,12 +6,12 @@ import sys
 import pytest
 
 from gpumon.bench.multi_node import find_launch
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.errors import UsageError
 from gpumon.units import MIB
 from tests.bench.pretend_cuda import interpreter
 
-JOB = Job("allreduce", None, {"buffer_bytes": 3 * MIB}, iterations=2)
+JOB = BenchJob("allreduce", None, {"buffer_bytes": 3 * MIB}, iterations=2)
 WORDS = ["bench", "allreduce", "--json", "--num-iterations", "2", "--buffer-mib", "1"]
 STEP = {
     "SLURM_JOB_ID": "77",

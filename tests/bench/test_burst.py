@@ -8,13 +8,13 @@ from dataclasses import replace
 import pytest
 
 from gpumon.bench.runner.device_runner import Timeouts
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.units import MIB
 from tests.bench.pretend_cuda import interpreter
 from tests.waiting import workers_of
 
-GEMM = Job("gemm", "fp32", {"size": 256}, iterations=3)
-COPY = Job("bandwidth", "copy", {"buffer_bytes": 8 * MIB}, iterations=2)
+GEMM = BenchJob("gemm", "fp32", {"size": 256}, iterations=3)
+COPY = BenchJob("bandwidth", "copy", {"buffer_bytes": 8 * MIB}, iterations=2)
 
 
 def test_a_gpus_result_carries_its_identity_peak_and_conditions(
@@ -132,7 +132,7 @@ def test_a_program_that_is_no_python_is_no_crash(machine, run):
 
 def test_what_a_gpu_lacks_or_cannot_hold_is_said(machine, run, tmp_path):
     machine("t4")
-    jobs = [Job("gemm", "bf16"), Job("gemm", "fp32", {"size": 8192})]
+    jobs = [BenchJob("gemm", "bf16"), BenchJob("gemm", "fp32", {"size": 8192})]
     lacking, large = run(jobs, interpreter(tmp_path, capability=(7, 5), free_mib=8))
     assert (lacking.status, lacking.mean) == ("unsupported", None)
     assert "needs compute capability 8.0; this GPU has 7.5" in lacking.reason

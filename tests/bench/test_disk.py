@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from gpumon.bench.worker.benchmarks.scratch import file_system
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.report.bench.figures import caveats
 from tests.conftest import GPUMON, unavailable
 from tests.waiting import eventually, is_gone
@@ -36,7 +36,7 @@ def test_fio_falls_back_where_libaio_and_direct_io_fail(machine, run, fio, folde
     )
     wrapper.chmod(0o755)
     monkeypatch.setenv("PATH", str(folder.parent), prepend=os.pathsep)
-    (result,) = run([Job("disk-io", "rand-read", {"directory": str(folder)}, iterations=2)])
+    (result,) = run([BenchJob("disk-io", "rand-read", {"directory": str(folder)}, iterations=2)])
     assert (result.status, result.device, len(result.iterations)) == ("ok", "disk", 2)
     assert (result.parameters["engine"], result.parameters["direct"]) == ("posixaio", False)
     assert result.details["iops"] == pytest.approx(result.mean * 1e9 / 4096)
@@ -52,7 +52,10 @@ def test_without_fio_the_other_benchmarks_still_run(machine, run, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as in_ram:
         options = {"directory": in_ram}
-        jobs = [Job("disk-io", "seq-read", options), Job("disk-write", "synced", options, 1)]
+        jobs = [
+            BenchJob("disk-io", "seq-read", options),
+            BenchJob("disk-write", "synced", options, 1),
+        ]
         missing, written = run(jobs)
     assert (missing.status, missing.cause) == ("skipped", "no_fio")
     assert "apt install fio" in missing.reason

@@ -13,7 +13,7 @@ import pytest
 from gpumon.bench.interpreters import places, search
 from gpumon.bench.interpreters.choice import Choice
 from gpumon.bench.interpreters.finder import Finder
-from gpumon.bench.interpreters.hardware import Card, Hardware, Torch
+from gpumon.bench.interpreters.hardware import CardModel, Hardware, Torch
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.worker.failures import Failure, cancelled
 from gpumon.telemetry.readings import Gpu
@@ -38,7 +38,7 @@ def chosen(snapshot):
 
 
 def survey(snapshot):
-    searching = search.Search(Hardware.of(snapshot), lambda: None)
+    searching = search.TorchSearch(Hardware.of(snapshot), lambda: None)
     best = searching.survey()
     return best, {each.path: each.failure and each.failure.cause for each in searching.candidates}
 
@@ -175,7 +175,7 @@ def test_a_compat_package_lets_a_newer_build_run(own, new, monkeypatch, tmp_path
     ],
 )
 def test_which_kernels_run_on_which_card(kernels, capability, suits):
-    hardware = Hardware((Card("card", "cuda", capability),), "570", "12.8")
+    hardware = Hardware((CardModel("card", "cuda", capability),), "570", "12.8")
     assert (not hardware.objections(Torch("2.9", "12.9", None, tuple(kernels.split())))) is suits
 
 

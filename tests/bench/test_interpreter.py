@@ -9,11 +9,11 @@ import psutil
 from gpumon.bench.runner import interpreter
 from gpumon.bench.runner.burst import Burst
 from gpumon.bench.targets import Target
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from tests.bench import pretend_cuda
 from tests.waiting import eventually, is_gone
 
-GEMM = Job("gemm", "fp32", {"size": 256}, iterations=1)
+GEMM = BenchJob("gemm", "fp32", {"size": 256}, iterations=1)
 
 
 def servers():

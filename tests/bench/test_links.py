@@ -4,16 +4,16 @@ import threading
 
 import pytest
 
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.units import MIB
 from tests.bench.pretend_cuda import interpreter
 
 SMALL = {"buffer_bytes": 5 * MIB}
-PEER = Job("peer", "copy", SMALL, pace="brief")
+PEER = BenchJob("peer", "copy", SMALL, pace="brief")
 
 
 def transfer(variant):
-    return Job("transfer", variant, SMALL, pace="brief")
+    return BenchJob("transfer", variant, SMALL, pace="brief")
 
 
 def test_gpus_start_a_product_together_and_take_turns_on_the_host_link(machine, run, tmp_path):
@@ -23,7 +23,7 @@ def test_gpus_start_a_product_together_and_take_turns_on_the_host_link(machine, 
     def note(progress):
         events.append((progress.result.benchmark, progress.worker, progress.phase))
 
-    jobs = [Job("gemm", "fp32", {"size": 256}, seconds=0.3), transfer("h2d-pinned")]
+    jobs = [BenchJob("gemm", "fp32", {"size": 256}, seconds=0.3), transfer("h2d-pinned")]
     results = run(jobs, interpreter(tmp_path), gpus=[0, 1], on_progress=note)
     assert [each.status for each in results] == ["ok"] * 4
     phases = [phase for benchmark, _, phase in events if benchmark == "gemm"]
@@ -69,7 +69,7 @@ def test_links_that_are_not_there_are_unsupported_without_a_worker(machine, run)
 
 def test_the_memory_test_stays_off_a_busy_gpu_even_with_consent(machine, run, tmp_path):
     machine("h100").add_process(0, 4_100_000, 9000)
-    jobs = [Job("memory-test"), transfer("h2d-pinned")]
+    jobs = [BenchJob("memory-test"), transfer("h2d-pinned")]
     refused, forced = run(jobs, interpreter(tmp_path), may_share=True)
     assert (refused.status, refused.cause, forced.status) == ("skipped", "busy", "ok")
 
@@ -81,7 +81,7 @@ def test_a_job_that_shows_only_by_its_memory_keeps_the_memory_test_off(machine, 
         if progress.phase == "warming up":
             scene.set("gpu 0", memory_used_mib=40_000)
 
-    jobs = [Job("gemm", "fp32", {"size": 256}, seconds=0.3), Job("memory-test")]
+    jobs = [BenchJob("gemm", "fp32", {"size": 256}, seconds=0.3), BenchJob("memory-test")]
     product, refused = run(jobs, interpreter(tmp_path), on_progress=intrude)
     assert (product.status, product.shared) == ("ok", True)
     assert (refused.status, refused.cause) == ("skipped", "busy")

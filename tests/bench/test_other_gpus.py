@@ -11,7 +11,7 @@ from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.targets import Target, obstacle
 from gpumon.bench.visibility import visibility
 from gpumon.bench.worker.devices.rocm import Rocm
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.health.baselines import why_table_does_not_apply
 from gpumon.report.bench.figures import caveats
 from gpumon.telemetry.readings import Gpu, Instance, Process
@@ -21,7 +21,7 @@ from gpumon.units import GIB
 from tests.bench.pretend_cuda import interpreter
 from tests.telemetry.amd_tree import MI300X, add_card
 
-GEMM = Job("gemm", "fp32", {"size": 256}, pace="brief")
+GEMM = BenchJob("gemm", "fp32", {"size": 256}, pace="brief")
 AMD = [
     Gpu(i, None, "AMD Instinct MI300X", vendor="amd", pci_bus_id=f"0000:{bus:02x}:00.0")
     for i, bus in enumerate((0x1B, 0x3D))

@@ -9,8 +9,8 @@ import torch
 from gpumon.bench.worker.benchmarks import generate, inference, processor, scratch, train
 from gpumon.bench.worker.failures import Failure
 from gpumon.bench.worker.measure import Workload, measure
-from gpumon.bench.worker.protocol import GpuSpec, Job, Setup, Timed
-from gpumon.bench.worker.session import Session
+from gpumon.bench.worker.protocol import BenchJob, GpuSpec, Setup, Timed
+from gpumon.bench.worker.session import WorkerSession
 from gpumon.units import GIB, MIB
 
 CPU = torch.device("cpu")
@@ -35,8 +35,8 @@ def test_hours_of_batches_make_a_bounded_result_and_every_batch_is_verified():
         return calls * 0.025
 
     workload = Workload("x", {}, 1e9, None, lambda: None, lambda: verified.append(now[0]))
-    session = Session(reporter, Setup(GpuSpec("gpu0", "GPU-0"), cores=1))
-    rate = measure(session, Job("gemm", seconds=7200), workload, timer, lambda: now[0])
+    session = WorkerSession(reporter, Setup(GpuSpec("gpu0", "GPU-0"), cores=1))
+    rate = measure(session, BenchJob("gemm", seconds=7200), workload, timer, lambda: now[0])
     iterations = [each for each in reporter if isinstance(each, Timed)]
     assert 500 < len(iterations) <= 601 and len(verified) > 7200 / 0.08
     assert sum(each.seconds for each in iterations) == pytest.approx(7200, rel=0.01)

@@ -12,7 +12,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from gpumon.bench.interpreters.hardware import Card, Hardware
+from gpumon.bench.interpreters.hardware import CardModel, Hardware
 from gpumon.bench.interpreters.install import install
 from gpumon.bench.interpreters.offers import offer_for
 from gpumon.cli.main import main
@@ -163,7 +163,7 @@ def test_an_install_that_fails_leaves_nothing(lite, tmp_path):
 def test_the_offer_fits_the_card_and_the_driver(monkeypatch, processor, capability, cuda, version):
     monkeypatch.setattr(platform, "machine", lambda: processor)
     monkeypatch.setattr("sys.version_info", (3, 12))
-    offer = offer_for(Hardware((Card("card", "cuda", capability),), "driver", cuda))
+    offer = offer_for(Hardware((CardModel("card", "cuda", capability),), "driver", cuda))
     assert (offer and offer.torch.version) == version
 
 
@@ -187,6 +187,6 @@ def test_an_interpreter_that_hangs_at_its_start_ends_with_setup(lite, monkeypatc
                 probes = [pid for pid, line in lines.items() if hanging.python in line]
                 return [pid for pid in probes if any(str(pid) in line for line in lines.values())]
 
-        (probe,) = eventually(guarded_probes)
+        (probe,) = map(psutil.Process, eventually(guarded_probes))
         setup.send_signal(number)
     eventually(lambda: is_gone(probe))

@@ -5,7 +5,7 @@ import torch
 
 from gpumon.bench.worker.benchmarks import memory_test
 from gpumon.bench.worker.failures import Failure
-from gpumon.bench.worker.protocol import Job, Noted, Timed
+from gpumon.bench.worker.protocol import BenchJob, Noted, Timed
 from gpumon.units import MIB
 
 
@@ -16,7 +16,7 @@ def run(free_mib=64, on_gpu=True, shared_memory=False, **options):
         setup=SimpleNamespace(gpu=SimpleNamespace(memory_shared=shared_memory) if on_gpu else None),
         send=sent.append,
     )
-    memory_test.run(session, Job("memory-test", options={"seconds": 1e6, **options}))
+    memory_test.run(session, BenchJob("memory-test", options={"seconds": 1e6, **options}))
     (noted,) = (each for each in sent if isinstance(each, Noted))
     return noted.details["tested_bytes"], sum(isinstance(each, Timed) for each in sent)
 

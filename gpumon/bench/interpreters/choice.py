@@ -20,7 +20,7 @@ _VARIABLES = (*places.ACTIVE_VARIABLES, "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 
 
 def _stamp(path: str) -> int | None:
-    """Unlike the time of modification, an installer cannot set it back."""
+    """Return when the file last changed. Unlike mtime, an installer cannot set ctime back."""
     try:
         return Path(path).stat().st_ctime_ns
     except (OSError, ValueError):
@@ -33,7 +33,7 @@ def _key(hardware: Hardware) -> str:
 
 
 def _file(key: str) -> Path | None:
-    """One for each key, since a home is often shared between unlike nodes."""
+    """Return where to store the choice. Each key has a file, since different nodes share a home."""
     folder = user_folder("STATE", "torch")
     return folder and folder / f"{key}.json"
 
@@ -47,10 +47,10 @@ class Choice:
     @classmethod
     def of(cls, chosen: Candidate, among: list[Candidate], hardware: Hardware) -> "Choice":
         watched = [str(places.setup_folder())]
-        for each in among:
+        for candidate in among:
             # Installing or removing any package changes the folder that holds it.
-            watched += [each.path, *each.import_path]
-            watched += [f"{each.torch.folder}/version.py"] if each.torch else []
+            watched += [candidate.path, *candidate.import_path]
+            watched += [f"{candidate.torch.folder}/version.py"] if candidate.torch else []
         return cls(chosen, _key(hardware), {path: _stamp(path) for path in watched})
 
     @classmethod
@@ -75,7 +75,7 @@ class Choice:
         return self.key == _key(hardware) and all(unchanged)
 
     def remember(self) -> None:
-        """Only a torch that drives a card: what kept the others from it may have passed."""
+        """Store the choice for later runs, unless it drives no card: that may be only temporary."""
         if file := _file(self.key):
             # Whatever is lost or torn here costs no more than a new search.
             with suppress(OSError, ValueError):

@@ -16,7 +16,10 @@ _UNREMARKABLE_SECONDS = 3.0
 
 
 class Finder:
-    """`machine` gives the GPUs to suit, or None for the CPU. Safe from any thread."""
+    """Finds the interpreter for bursts and remembers it. Any thread may use it.
+
+    `machine` returns the snapshot whose GPUs torch must support, or None for the CPU.
+    """
 
     def __init__(
         self, machine: Callable[[], Snapshot | None], tell: Callable[[str], object] = lambda _: None
@@ -30,14 +33,18 @@ class Finder:
 
     @property
     def borrowed(self) -> str | None:
-        """The torch and its interpreter in words, unless they are gpumon's own."""
+        """A description of the chosen torch and its interpreter, or None for gpumon's own."""
         chosen = self.choice.chosen if self.choice else None
         return f"{chosen.torch} of {chosen.path}" if chosen and chosen.origin != "own" else None
 
     def find(
         self, keep_waiting: Callable[[], object], recheck: bool = False, in_doubt: bool = False
     ) -> "Choice":
-        """`recheck` looks for changes. `in_doubt` says that the choice has failed to start."""
+        """Return the remembered choice, or search for a new one.
+
+        With `recheck`, search again if the machine or its packages have changed. With `in_doubt`,
+        the last choice failed to start, so the new one must prove that it can import torch.
+        """
         while not self._searching.acquire(timeout=_POLL_SECONDS):
             keep_waiting()
         try:
@@ -53,7 +60,7 @@ class Finder:
         # Imported here, since someone who only watches never needs them.
         from gpumon.bench.interpreters.choice import Choice
         from gpumon.bench.interpreters.hardware import Hardware
-        from gpumon.bench.interpreters.search import Search
+        from gpumon.bench.interpreters.search import TorchSearch
 
         hardware, choice = Hardware.of(self._machine()), self.choice
         if choice is None or (recheck and not choice.holds_for(hardware)):
@@ -69,7 +76,7 @@ class Finder:
                 remark_at = math.inf
                 self.tell("Looking for a torch that suits this machine.")
 
-        search = Search(hardware, waiting)
+        search = TorchSearch(hardware, waiting)
         choice = Choice.of(search.choose(must_import=in_doubt), search.candidates, hardware)
         self._has_imported = in_doubt
         choice.remember()

@@ -32,7 +32,7 @@ class Torch:
 
 
 @dataclass(frozen=True)
-class Card:
+class CardModel:
     name: str | None
     # The kind of torch build that drives it.
     backend: str
@@ -58,10 +58,10 @@ def _runs_on(architecture: str, capability: tuple[int, int]) -> bool:
 
 @dataclass(frozen=True)
 class Hardware:
-    """With no cards it is the CPU, which every torch suits."""
+    """The cards and driver that a torch must support. With no cards, any torch will do."""
 
     # One of each model.
-    cards: tuple[Card, ...] = ()
+    cards: tuple[CardModel, ...] = ()
     driver: str | None = None
     cuda_version: str | None = None
 
@@ -76,24 +76,26 @@ class Hardware:
         # After --gpus the list is partial, and an index may seem to name nothing.
         gpus = list(filter(is_visible, snapshot.gpus)) or snapshot.gpus
         cards = (
-            Card(gpu.name, backend, gpu.compute_capability, gpu.vendor)
+            CardModel(gpu.name, backend, gpu.compute_capability, gpu.vendor)
             for gpu in gpus
             if (backend := vendor_of(gpu).torch_backend)
         )
         return cls(tuple(dict.fromkeys(cards)), snapshot.driver, snapshot.cuda_version)
 
     def objections(self, torch: Torch) -> list[Failure]:
-        """One for each card that it cannot drive."""
+        """Return a failure for each card that this torch cannot drive."""
         return [failure for card in self.cards if (failure := self._objection(torch, card))]
 
-    def _objection(self, torch: Torch, card: Card) -> Failure | None:
+    def _objection(self, torch: Torch, card: CardModel) -> Failure | None:
         build, capability = Build(torch.version, torch.cuda, torch.hip), card.compute_capability
         if card.backend == "rocm":
             return None if torch.hip else torch_build.not_for_amd(build)
         if torch.cuda is None:
             return torch_build.not_for_nvidia(build, self.cuda_version)
         known = filter(None, (self.cuda_version, torch.libcuda))
-        if torch_build.is_ahead(build, driver_cuda := max(known, key=version_pair, default=None)):
+        if torch_build.needs_newer_driver(
+            build, driver_cuda := max(known, key=version_pair, default=None)
+        ):
             return torch_build.driver_too_old(build, driver_cuda)
         has_kernels = capability and any(_runs_on(name, capability) for name in torch.architectures)
         if capability and torch.architectures and not has_kernels:

@@ -12,7 +12,7 @@ from pathlib import Path
 from gpumon.bench.interpreters import places, trust
 from gpumon.bench.interpreters.hardware import Hardware
 from gpumon.bench.interpreters.offers import Offer
-from gpumon.bench.interpreters.search import Search
+from gpumon.bench.interpreters.search import TorchSearch
 from gpumon.bench.process_group import ProcessGroup
 from gpumon.errors import GpumonError
 
@@ -34,8 +34,14 @@ def destination(offer: Offer) -> Path:
 
 
 def _uv() -> str | None:
-    """uvx names itself in UV. It is the faster, and needs no ensurepip, which Debian leaves out."""
-    for path in (os.environ.get("UV", ""), *(f"{each}/uv" for each in os.get_exec_path() if each)):
+    """Return the path of a trusted uv, if there is one. uvx puts its own in the variable UV.
+
+    uv is faster than pip, and does not need ensurepip, which Debian leaves out.
+    """
+    for path in (
+        os.environ.get("UV", ""),
+        *(f"{folder}/uv" for folder in os.get_exec_path() if folder),
+    ):
         if Path(path).is_absolute() and shutil.which(path) and not trust.exposed_part(Path(path)):
             return path
     return None
@@ -43,7 +49,10 @@ def _uv() -> str | None:
 
 @contextmanager
 def _working_in(draft: Path) -> Iterator[Run]:
-    """Gives a way to run programs there. They and it go when this block or gpumon ends."""
+    """Make the draft folder, and yield a function that runs a program in it.
+
+    The programs are killed and the folder is removed when the block ends, or when gpumon does.
+    """
     with (draft.parent / ".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -104,8 +113,8 @@ def _fill(environment: Path, offer: Offer, uv: str | None, run: Run) -> None:
 
 
 def _check(environment: Path, hardware: Hardware) -> None:
-    """An index may have another build under the same version."""
-    search = Search(hardware, lambda: None)
+    """Raise unless the new torch suits. An index may serve another build of the same version."""
+    search = TorchSearch(hardware, lambda: None)
     (made,) = search.describe([(f"{environment}/bin/python", "setup")])
     if made.failure is None:
         search.load([made])

@@ -17,12 +17,12 @@ class Offer(NamedTuple):
 
     @property
     def disk_bytes(self) -> int:
-        """An estimate: 3.0 GB of such wheels have been seen to unpack to 5.5."""
+        """The estimated size once installed. 3.0 GB of such wheels unpacked to 5.5 GB."""
         return 2 * self.download_bytes
 
 
 def _build(version: str, cuda: str, *architectures: int) -> Torch:
-    return Torch(version, cuda, architectures=tuple(f"sm_{each}" for each in architectures))
+    return Torch(version, cuda, architectures=tuple(f"sm_{number}" for number in architectures))
 
 
 # Newest first. PyPI has nothing for CUDA 11 that is new enough, nor for CUDA 12 on Arm.
@@ -36,17 +36,18 @@ _OFFERS = (
 
 def offer_for(hardware: Hardware) -> Offer | None:
     fitting = [
-        each
-        for each in _OFFERS
-        if each.machine == platform.machine()
-        and sys.version_info[:2] <= each.newest_python
-        and not hardware.objections(each.torch)
+        offer
+        for offer in _OFFERS
+        if offer.machine == platform.machine()
+        and sys.version_info[:2] <= offer.newest_python
+        and not hardware.objections(offer.torch)
     ]
     driver = hardware.cuda_version
     # An older driver of the same major version runs a build too, but not every feature of it.
     in_full = (
-        each
-        for each in fitting
-        if not (driver and each.torch.cuda) or version_pair(each.torch.cuda) <= version_pair(driver)
+        offer
+        for offer in fitting
+        if not (driver and offer.torch.cuda)
+        or version_pair(offer.torch.cuda) <= version_pair(driver)
     )
     return next(in_full, fitting[-1] if fitting else None)

@@ -20,14 +20,14 @@ _OWN_CONDAS = ("~/miniconda*", "~/miniforge*", "~/anaconda*", "~/micromamba", "~
 _USUAL = (
     # NGC, Lambda and RunPod; AWS; Vast; ROCm's images.
     *("/usr/local", "/usr", "/opt/pytorch", "/venv/*", "/venv", "/opt/venv"),
-    *(each + below for each in (*_CONDAS, *_OWN_CONDAS) for below in ("", "/envs/*")),
+    *(conda + below for conda in (*_CONDAS, *_OWN_CONDAS) for below in ("", "/envs/*")),
     *("~/.venv", "~/venv"),
 )
 _NAME = re.compile(r"python(3(\.\d+)?)?")
 
 
 def setup_folder() -> Path | None:
-    """Where `gpumon setup` keeps an environment for each version of torch."""
+    """Return the folder in which `gpumon setup` keeps an environment for each torch."""
     return user_folder("DATA", "torch")
 
 
@@ -41,23 +41,23 @@ def _folders() -> Iterator[tuple[str, Origin]]:
         if prefix := os.environ.get(name):
             yield f"{prefix}/bin", "active"
     if installed := setup_folder():
-        yield from ((each, "setup") for each in _matches(installed, "*/bin"))
+        yield from ((folder, "setup") for folder in _matches(installed, "*/bin"))
     for entry in os.get_exec_path():
         if Path(entry).name == "shims":
             # What a shim of pyenv, asdf or mise runs depends on the current folder.
             for pattern in ("versions/*/bin", "installs/python/*/bin"):
-                yield from ((each, "path") for each in _matches(Path(entry).parent, pattern))
+                yield from ((folder, "path") for folder in _matches(Path(entry).parent, pattern))
         else:
             yield entry, "path"
     root = os.environ.get(ROOT_VARIABLE, "")
     for place in _USUAL:
         home = os.path.expanduser("~") if place.startswith("~") else ""  # noqa: PTH111
-        found = _matches(root + home, f"{place.lstrip('~/')}/bin")
-        yield from ((each, "usual") for each in found)
+        folders = _matches(root + home, f"{place.lstrip('~/')}/bin")
+        yield from ((folder, "usual") for folder in folders)
 
 
 def _identity(path: str) -> tuple[object, ...]:
-    """A virtual environment's python is a link, and its place is what selects it."""
+    """Return a value that is equal for two paths only if they run the same environment."""
     settings = Path(path).parent.parent / "pyvenv.cfg"
     is_virtual = os.access(settings, os.R_OK)
     # A link that cannot be trusted must not stand for the interpreter that it leads to.
@@ -66,11 +66,11 @@ def _identity(path: str) -> tuple[object, ...]:
 
 
 def other_interpreters() -> Iterator[tuple[str, Origin]]:
-    """Each once, and none that the current folder decides on."""
-    seen = {_identity(sys.executable)}
+    """Yield each Python other than gpumon's own once, ignoring relative PATH entries."""
+    listed = {_identity(sys.executable)}
     for folder, origin in _folders():
         for path in _matches(Path(folder), "python*") if Path(folder).is_absolute() else ():
             is_python = _NAME.fullmatch(Path(path).name) and os.access(path, os.X_OK)
-            if is_python and Path(path).is_file() and (identity := _identity(path)) not in seen:
-                seen.add(identity)
+            if is_python and Path(path).is_file() and (identity := _identity(path)) not in listed:
+                listed.add(identity)
                 yield path, origin

@@ -46,20 +46,26 @@ def _out_of_time() -> Failure:
     return failed("abandoned", "It was not tried, since the search ran out of time.")
 
 
-def _rank(each: Candidate) -> tuple[object, ...]:
-    """Where none drives a card, the one whose failure says most, and which may drive the CPU."""
-    cause = each.failure.cause if each.failure else None
-    is_own = each.origin == "own"
-    has_torch = (is_own or each.torch is not None) and cause not in ("torch_missing", "untrusted")
-    return each.drives, has_torch, is_own, cause not in ("torch_broken", "not_started")
+def _rank(candidate: Candidate) -> tuple[object, ...]:
+    """Return a sort key that is highest for the candidate that drives the most cards.
+
+    If none drives any, it prefers one that could run on the CPU and has a useful failure to report.
+    """
+    cause = candidate.failure.cause if candidate.failure else None
+    is_own = candidate.origin == "own"
+    has_torch = (is_own or candidate.torch is not None) and cause not in (
+        "torch_missing",
+        "untrusted",
+    )
+    return candidate.drives, has_torch, is_own, cause not in ("torch_broken", "not_started")
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate:
-    """The first of equals."""
+    """Return the best candidate. Of several equally good ones, it is the one found first."""
     return max(candidates, key=_rank)
 
 
-class Search:
+class TorchSearch:
     def __init__(self, hardware: Hardware, keep_waiting: Callable[[], object]) -> None:
         self.candidates: list[Candidate] = []
         self._hardware, self._keep_waiting = hardware, keep_waiting
@@ -105,21 +111,21 @@ class Search:
         for candidate in untried[_AT_ONCE:]:
             candidate.refuse(_out_of_time())
 
-    def describe(self, found: Sequence[tuple[str, places.Origin]]) -> list[Candidate]:
-        new = [Candidate(*each) for each in found]
+    def describe(self, interpreters: Sequence[tuple[str, places.Origin]]) -> list[Candidate]:
+        new = [Candidate(*candidate) for candidate in interpreters]
         self.candidates += new
-        for each in new:
-            if each.origin != "own" and (part := trust.exposed_part_of_python(each.path)):
-                each.refuse(_untrusted(part))
-        waiting = [each for each in new if not each.failure]
+        for candidate in new:
+            if candidate.origin != "own" and (part := trust.exposed_part_of_python(candidate.path)):
+                candidate.refuse(_untrusted(part))
+        waiting = [candidate for candidate in new if not candidate.failure]
         while waiting and (seconds := self._left(DESCRIBE_SECONDS)):
             batch, waiting = waiting[:_AT_ONCE], waiting[_AT_ONCE:]
-            paths = [each.path for each in batch]
+            paths = [candidate.path for candidate in batch]
             answers = probes.ask(paths, "--describe", seconds, self._keep_waiting)
-            for each, answer in zip(batch, answers, strict=True):
-                self._judge(each, answer)
-        for each in waiting:
-            each.refuse(_out_of_time())
+            for candidate, answer in zip(batch, answers, strict=True):
+                self._judge(candidate, answer)
+        for candidate in waiting:
+            candidate.refuse(_out_of_time())
         return new
 
     def load(self, candidates: Sequence[Candidate]) -> None:
@@ -135,16 +141,16 @@ class Search:
         left = self._deadline - time.monotonic()
         return min(most, left) if left >= most / 4 else None
 
-    def _judge(self, each: Candidate, answer: probes.ProbeResult) -> None:
-        each.torch, each.failure, each.import_path = (
+    def _judge(self, candidate: Candidate, answer: probes.ProbeResult) -> None:
+        candidate.torch, candidate.failure, candidate.import_path = (
             answer.torch,
             answer.failure,
             answer.import_path,
         )
-        if each.torch is None:
+        if candidate.torch is None:
             return
-        objections = self._hardware.objections(each.torch)
-        each.failure = next(iter(objections), None)
-        each.drives = max(1, len(self._hardware.cards)) - len(objections)
-        if each.origin != "own" and (part := trust.exposed_part(Path(each.torch.folder))):
-            each.refuse(_untrusted(part))
+        objections = self._hardware.objections(candidate.torch)
+        candidate.failure = next(iter(objections), None)
+        candidate.drives = max(1, len(self._hardware.cards)) - len(objections)
+        if candidate.origin != "own" and (part := trust.exposed_part(Path(candidate.torch.folder))):
+            candidate.refuse(_untrusted(part))

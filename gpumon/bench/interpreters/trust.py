@@ -13,7 +13,7 @@ _FIRST_USERS_GROUP = 100
 
 
 def _on_the_way(path: Path) -> Iterator[Path]:
-    """Every folder and link that opening it passes through, and itself."""
+    """Yield the path, and every folder and link that opening it passes through."""
     for step in (*reversed(path.parents), path):
         yield step
         if step.is_symlink():
@@ -21,7 +21,7 @@ def _on_the_way(path: Path) -> Iterator[Path]:
 
 
 def _group_is_private(path: Path, gid: int) -> bool:
-    """With the usual umask of 002, a user's files are writable by a group of that user alone."""
+    """Return whether the group has no other members, as is usual with a umask of 002."""
     with suppress(OSError):
         # The group's bits then stand for anyone whom the list names.
         if "system.posix_acl_access" in os.listxattr(path):
@@ -47,7 +47,7 @@ def _is_exposed(path: Path, holds_the_next: bool) -> bool:
 
 
 def exposed_part(*paths: Path) -> Path | None:
-    """The first file or folder that someone but root and this user could change, if any."""
+    """Return the first part of the path that a user other than you or root could change, if any."""
     for path in paths:
         try:
             path.stat()  # a loop of links ends here
@@ -62,7 +62,7 @@ def exposed_part(*paths: Path) -> Path | None:
 
 
 def exposed_part_of_python(path: str) -> Path | None:
-    """Also of what it reads as it starts, where a file that is added would be run."""
+    """Return a file or folder through which another user could make this Python run their code."""
     prefix = Path(path).parent.parent
     packages = prefix.glob("lib/python3*/*-packages")
     return exposed_part(Path(path), Path(path).parent, prefix / "pyvenv.cfg", *packages)

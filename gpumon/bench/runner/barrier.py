@@ -25,14 +25,14 @@ class Barrier:
         return len(self._positions)
 
     def await_earlier_jobs(self, job: int) -> None:
-        """Preparing takes memory bandwidth, which would disturb a worker that still measures."""
+        """Wait until every worker has ended its earlier jobs, which preparing would disturb."""
         self._wait(lambda: min(self._positions) >= 2 * job)
 
     def await_start(self, worker: int, job: int, in_turn: bool) -> None:
         self._move(worker, 2 * job + 1)
         self._wait(lambda: min(self._positions) > 2 * job)
         if in_turn:
-            self._wait(lambda: all(each > 2 * job + 1 for each in self._positions[:worker]))
+            self._wait(lambda: all(position > 2 * job + 1 for position in self._positions[:worker]))
 
     def end(self, worker: int, job: int) -> None:
         self._move(worker, 2 * job + 2)

@@ -11,7 +11,7 @@ from gpumon.bench.runner.device_runner import BurstContext, DeviceRunner, Timeou
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.runner.plan import plan
 from gpumon.bench.targets import Target
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.telemetry.sampler import Sampler
 
 _USUAL_TIMEOUTS = Timeouts()
@@ -26,13 +26,16 @@ def _operating_system() -> str:
 
 
 class Burst:
-    """`sampler` must be running. The callbacks are called on the burst's own threads."""
+    """Runs benchmark jobs on a set of devices.
+
+    `sampler` must be running. The callbacks are called on the burst's own threads.
+    """
 
     def __init__(
         self,
         sampler: Sampler,
         targets: Sequence[Target],
-        jobs: Sequence[Job],
+        jobs: Sequence[BenchJob],
         interpreter: Interpreter,
         *,
         timeouts: Timeouts = _USUAL_TIMEOUTS,
@@ -66,14 +69,14 @@ class Burst:
             self._weights.update(dict.fromkeys(runners, seconds / len(routes)))
 
     def cancel(self) -> None:
-        """Safe from any thread, and from a signal handler."""
+        """Stop the burst. This is safe to call from any thread, and from a signal handler."""
         self._shared.cancel.set()
 
     def run(self) -> list[Result]:
-        """A result for every job on every device, once all the workers are gone."""
+        """Run every job on every device, and return the results once all workers have ended."""
         with self._shared.sampler.quickened():
             for runners in self._stages:
-                threads = [threading.Thread(target=each.run, daemon=True) for each in runners]
+                threads = [threading.Thread(target=runner.run, daemon=True) for runner in runners]
                 for thread in threads:
                     thread.start()
                 for thread in threads:

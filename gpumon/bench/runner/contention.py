@@ -19,19 +19,22 @@ _POLL_SECONDS = 0.1
 
 
 class RefusedBeforeStart(Failure):
-    """Found by the parent, so it says nothing of the worker."""
+    """A failure that the parent found before the job began, so the worker is still sound."""
 
 
 def usable_members(
     target: Target, inventory: Inventory, needs_it_free: bool, given_up: dict[str, Failure]
 ) -> list[Target]:
-    """Raise unless a job may run. A job on all GPUs makes do with two that are free."""
+    """Return the GPUs of a multi-GPU job that may be used, or raise if it cannot run.
+
+    A job on all GPUs needs only two that are free. A job on one GPU has no members.
+    """
     members = target.members
     failures = [
-        given_up.get(each.device) or obstacle(each, inventory, needs_it_free)
-        for each in members or [target]
+        given_up.get(member.device) or obstacle(member, inventory, needs_it_free)
+        for member in members or [target]
     ]
-    usable = [each for each, failure in zip(members, failures, strict=False) if failure is None]
+    usable = [member for member, failure in zip(members, failures, strict=False) if failure is None]
     failure = next(filter(None, failures), None)
     if failure and len(usable) < 2:
         blamed = members[failures.index(failure)].device + ": " if members else ""
@@ -59,37 +62,40 @@ class Contention:
     def look(self) -> Inventory:
         if self._home.gpu is None and not self._home.members:
             return Inventory("absent")
-        self.await_leaving(self._cancel)
+        self.wait_for_old_worker(self._cancel)
         inventory = self._sampler.look(self._cancel)
         if self._cancel.is_set():
             raise cancelled()
         return inventory
 
     def without_worker(self, target: Target) -> Inventory:
-        """The GPUs with no trace of the worker. One that it was kept off is looked at anew."""
+        """Return the GPUs as they were before the worker, reading again those that were taken."""
         before = self._before
         if before is None:
             return self.look()
-        refused = [each for each in target.members if obstacle(each, before)]
+        refused = [member for member in target.members if obstacle(member, before)]
         if refused:
             now = self.look().gpus
-            fresh = {gpu.index: gpu for gpu in (each.reading(now) for each in refused)}
+            fresh = {gpu.index: gpu for gpu in (member.reading(now) for member in refused)}
             gpus = tuple(fresh.get(gpu.index, gpu) for gpu in before.gpus)
             before = self._before = replace(before, gpus=gpus)
         return before
 
     def last_look(self) -> Inventory:
-        """Loading torch takes seconds, so look again at who is there before the worker begins."""
+        """Return the GPUs as they were just before the worker first used them.
+
+        Loading torch takes seconds, so somebody may have come since the burst began.
+        """
         self._before = self._before or self.look()
         return self._before
 
     def note_entry(self, targets: Sequence[Target]) -> None:
-        for each in targets:
-            if each.gpu and self._before and not is_occupied(each.reading(self._before.gpus)):
-                self._entered[each.device] = each
+        for target in targets:
+            if target.gpu and self._before and not is_occupied(target.reading(self._before.gpus)):
+                self._entered[target.device] = target
 
     def note_context(self) -> None:
-        """Call while the worker has opened its GPU and allocated nothing."""
+        """Record the memory in use when the worker has opened its GPU but allocated nothing."""
         if self._home.gpu is None or self._before is None:
             return
         before = self._home.reading(self._before.gpus).memory_used_bytes
@@ -102,8 +108,8 @@ class Contention:
         self._left += self._entered.values()
         self._before, self._entered, self._resting_bytes = None, {}, None
 
-    def await_leaving(self, cancel: threading.Event | None = None) -> None:
-        """Give the driver a moment to forget a dead worker, which would pass for someone else."""
+    def wait_for_old_worker(self, cancel: threading.Event | None = None) -> None:
+        """Wait briefly until the driver forgets a dead worker, which would look like a user."""
         if not self._left:
             return
         late = threading.Event()
@@ -116,7 +122,7 @@ class Contention:
         try:
             while not (cancel and cancel.is_set()):
                 gpus = self._sampler.look(cancel or late).gpus
-                held = any(is_occupied(each.reading(gpus)) for each in self._left)
+                held = any(is_occupied(target.reading(gpus)) for target in self._left)
                 if not held or late.wait(_POLL_SECONDS):
                     self._left = []
                     return
@@ -129,16 +135,22 @@ class Contention:
         gpu = target.reading(self._before.gpus)
         return frozenset(process.pid for process in compute_processes(gpu))
 
-    def has_company(self, held_bytes: int) -> bool:
-        """Call between jobs. `held_bytes` are the buffers that the worker still has."""
+    def has_other_user(self, held_bytes: int) -> bool:
+        """Return whether another process has joined the GPU. Call this between jobs.
+
+        `held_bytes` is the size of the buffers that the worker still holds.
+        """
         if self._home.gpu is None:
             return False
         gpus = self.look().gpus
         listed = busy.is_shared(self._home.reading(gpus), self.earlier_pids(self._home))
         return listed or self._has_grown(gpus, held_bytes)
 
-    def has_unlisted_company(self, held_bytes: int) -> bool:
-        """As `has_company`, by memory alone, and with no look unless the last sample hints."""
+    def has_unlisted_user(self, held_bytes: int) -> bool:
+        """Return whether the GPU's memory has grown by more than the worker explains.
+
+        To stay cheap, it reads the GPU afresh only if the latest sample suggests so.
+        """
         latest = self._sampler.latest
         if latest is None or not self._has_grown(latest.gpus, held_bytes):
             return False
@@ -146,7 +158,7 @@ class Contention:
         return not self._cancel.is_set() and self._has_grown(gpus, held_bytes)
 
     def _has_grown(self, gpus: Sequence[Gpu], held_bytes: int) -> bool:
-        """A job in another container shows only by its memory."""
+        """Return whether memory grew beyond the worker's own, as for a job in another container."""
         if self._resting_bytes is None:
             return False
         used = self._home.reading(gpus).memory_used_bytes or 0

@@ -16,7 +16,7 @@ from gpumon.bench.runner.process import WorkerProcess
 from gpumon.bench.runner.result_builder import ResultBuilder
 from gpumon.bench.targets import Target, describe, worker_setup
 from gpumon.bench.worker.failures import Failure, cancelled, failed, first_line, skipped
-from gpumon.bench.worker.protocol import Ended, Go, Order, Paused, Phase, Ready
+from gpumon.bench.worker.protocol import Ended, Go, Order, Paused, Ready, StateChange
 from gpumon.bench.worker.stopping_rule import FEWEST_ITERATIONS
 from gpumon.telemetry import clock
 from gpumon.telemetry.sampler import Sampler
@@ -103,7 +103,7 @@ class DeviceRunner:
             if self._given_up and self._route.home.gpu:
                 self._shared.given_up[self._route.home.device] = self._given_up
             self._barrier.end(self._place, len(self._route.tasks))
-            self._guarded(self._contention.await_leaving)
+            self._guarded(self._contention.wait_for_old_worker)
 
     def _run_task(self, task: Task) -> None:
         self._builder = ResultBuilder(task)
@@ -191,7 +191,7 @@ class DeviceRunner:
             self._report_progress(task)
         inventory = self._contention.without_worker(task.target)
         members = self._usable_members(task, inventory)
-        if self._shown_uuids and any(each.uuid not in self._shown_uuids for each in members):
+        if self._shown_uuids and any(member.uuid not in self._shown_uuids for member in members):
             # That GPU was taken when this worker started, and so was hidden from it.
             self._close_worker()
             inventory = self._contention.look()
@@ -208,7 +208,7 @@ class DeviceRunner:
     def _start_worker(self, inventory: Inventory) -> WorkerProcess:
         setup, self._shown_uuids = worker_setup(self._route.home, inventory, self._barrier.workers)
         shared = self._shared
-        needs_torch = any(BENCHMARKS[each.job.benchmark].needs_torch for each in self._route.tasks)
+        needs_torch = any(BENCHMARKS[task.job.benchmark].needs_torch for task in self._route.tasks)
         self._worker = WorkerProcess(
             shared.interpreter,
             setup.variables,
@@ -227,13 +227,13 @@ class DeviceRunner:
 
     def _send_go(self, task: Task, worker: WorkerProcess, held_bytes: int) -> None:
         inventory = self._contention.last_look()
-        if BENCHMARKS[task.job.benchmark].needs_it_free and self._contention.has_company(
+        if BENCHMARKS[task.job.benchmark].needs_it_free and self._contention.has_other_user(
             held_bytes
         ):
             raise skipped("busy", "Another process has joined it.", "Wait until that one ends.")
         members = self._usable_members(task, inventory)
         self._contention.note_entry(members or [task.target])
-        worker.send(Go([describe(each, inventory, self._shown_uuids) for each in members]))
+        worker.send(Go([describe(member, inventory, self._shown_uuids) for member in members]))
 
     def _follow(self, task: Task, worker: WorkerProcess) -> None:
         """Answer the worker's messages until its job ends. Each state has its own timeout."""
@@ -259,7 +259,7 @@ class DeviceRunner:
                         self._barrier.await_start(self._place, self._task_number, in_turn)
                         self._state = resumed
                     worker.send(Go())
-                case Phase(phase, expect_seconds):
+                case StateChange(phase, expect_seconds):
                     self._state = phase
                     base = limits.preparing if phase == "preparing" else limits.running
                     timeout, self._measuring_since = base + 5 * expect_seconds, clock.running()
@@ -272,7 +272,7 @@ class DeviceRunner:
             self._report_progress(task)
         if report.failure:
             raise report.failure
-        if self._contention.has_unlisted_company(report.held_bytes):
+        if self._contention.has_unlisted_user(report.held_bytes):
             self._builder.result = replace(self._builder.result, shared=True)
 
     def _advance(self, share: float) -> None:

@@ -24,7 +24,7 @@ _POLL_SECONDS = 0.05
 
 
 class Child(Protocol):
-    """As much of `subprocess.Popen` as a forked worker has too."""
+    """A worker process, whether it was started as a new program or forked from the server."""
 
     stdin: IO[bytes] | None
     stdout: IO[bytes] | None
@@ -48,8 +48,8 @@ class _Forked:
         sent = [pipes[0][0], pipes[1][1], pipes[2][1], theirs.detach()]
         with suppress(OSError):  # a server that is gone shows in `has_started`
             socket.send_fds(server, [bytes([len(sent)])], sent)
-        for each in sent:
-            os.close(each)
+        for descriptor in sent:
+            os.close(descriptor)
 
     def _hear(self, size: int, timeout: float) -> bytes | None:
         poller = select.poll()
@@ -57,7 +57,7 @@ class _Forked:
         return self._control.recv(size) if poller.poll(1000 * timeout) else None
 
     def has_started(self, timeout: float) -> bool | None:
-        """None while the server is still loading."""
+        """Return whether the server forked the worker, or None while it is still loading torch."""
         return None if (heard := self._hear(1, timeout)) is None else bool(heard)
 
     def wait(self, timeout: float) -> int | None:
@@ -74,13 +74,16 @@ class _Forked:
             self._control.shutdown(socket.SHUT_WR)
 
     def abandon(self) -> None:
-        for each in (self._control, self.stdin, self.stdout, self.stderr):
-            assert each
-            each.close()
+        for stream in (self._control, self.stdin, self.stdout, self.stderr):
+            assert stream
+            stream.close()
 
 
 class Interpreter:
-    """A Python that has torch. Its fork server is given up after `IDLE_SECONDS` without a use."""
+    """Starts workers in a Python that has torch.
+
+    Its fork server ends after `IDLE_SECONDS` unused.
+    """
 
     def __init__(self, path: str | None = None, finder: Finder | None = None) -> None:
         # None is gpumon's own, until the finder chooses another.
@@ -98,13 +101,13 @@ class Interpreter:
 
     @property
     def lacks_torch(self) -> bool:
-        """Whether a search has found none. One that --python names is trusted to have it."""
+        """Whether a search has found no torch. An interpreter from --python is not searched."""
         choice = self.finder.choice if self.finder else None
         failure = choice.chosen.failure if choice else None
         return failure is not None and failure.cause == "torch_missing"
 
     def choose(self, keep_waiting: Callable[[], object] = lambda: None, **how: bool) -> None:
-        """Settle `path`, which may take a search. The arguments are those of `Finder.find`."""
+        """Set `path` to the interpreter to use. The arguments are those of `Finder.find`."""
         if self.finder is None or os.name != "posix":
             return
         chosen = self.finder.find(keep_waiting, **how).chosen
@@ -115,7 +118,7 @@ class Interpreter:
             self.path, self._torch = path, chosen.torch
 
     def warm_up(self) -> socket.socket | None:
-        """Have torch loaded ahead of need; before a choice, gpumon's own. It does not wait."""
+        """Start the fork server, so that torch loads before it is needed. This does not wait."""
         with self._changed:
             self._idle_at = time.monotonic() + IDLE_SECONDS
             if self._server is None and os.name == "posix":
@@ -134,7 +137,7 @@ class Interpreter:
     def start(
         self, variables: Mapping[str, str], needs_torch: bool, keep_waiting: Callable[[], object]
     ) -> Child:
-        """`keep_waiting` is called while torch is found and loads, and raises to give up."""
+        """Start a worker. `keep_waiting` is called while torch loads, and raises to give up."""
         if os.name != "posix":
             raise unsupported("Bursts need Linux. On Windows, run gpumon in WSL.")
         if needs_torch:
@@ -142,7 +145,7 @@ class Interpreter:
             tried, doubt_at = self.path, clock.running() + DOUBT_SECONDS
 
             def waiting() -> None:
-                """A slow import goes on, unless the search finds a torch that does load."""
+                """If the import is slow, search for a torch that does load while it continues."""
                 nonlocal doubt_at
                 keep_waiting()
                 if clock.running() > doubt_at:

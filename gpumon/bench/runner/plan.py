@@ -9,14 +9,14 @@ from gpumon.bench.catalogue import BENCHMARKS
 from gpumon.bench.definition import Scope
 from gpumon.bench.targets import Target
 from gpumon.bench.worker.failures import Failure, unsupported
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.telemetry.device import ALL_GPUS, DISK, Device
 from gpumon.telemetry.readings import Host
 
 
 @dataclass(frozen=True)
 class Task:
-    job: Job
+    job: BenchJob
     # The device that the result is about.
     target: Target
     # Known beforehand, so that no worker is needed to say it.
@@ -24,14 +24,14 @@ class Task:
 
     @property
     def seconds(self) -> float:
-        """Roughly, so that progress bars move evenly."""
+        """A rough estimate of the task's duration, so that progress bars move evenly."""
         usual = BENCHMARKS[self.job.benchmark].job_seconds if self.job.pace == "full" else 0.5
         return self.job.seconds or usual
 
 
 @dataclass(frozen=True)
 class Route:
-    """The tasks of one worker, which opens `home`."""
+    """The tasks that one worker runs. `home` is the device that it opens."""
 
     home: Target
     tasks: Sequence[Task]
@@ -41,11 +41,11 @@ class Route:
 Stage = list[Route]
 
 
-def _within(jobs: Sequence[Job], *scopes: Scope) -> list[Job]:
+def _within(jobs: Sequence[BenchJob], *scopes: Scope) -> list[BenchJob]:
     return [job for job in jobs if BENCHMARKS[job.benchmark].scope in scopes]
 
 
-def _on_the_host(host: Target, jobs: Sequence[Job]) -> Stage:
+def _on_the_host(host: Target, jobs: Sequence[BenchJob]) -> Stage:
     tasks: list[Task] = []
     for job in jobs:
         lacking = BENCHMARKS[job.benchmark].lack_of_gpus(0)
@@ -57,22 +57,22 @@ def _on_the_host(host: Target, jobs: Sequence[Job]) -> Stage:
 
 
 def _together(members: Sequence[Target]) -> Target:
-    names = dict.fromkeys(each.name for each in members if each.name)
+    names = dict.fromkeys(member.name for member in members if member.name)
     return Target(ALL_GPUS, ", ".join(names) or None, members=tuple(members))
 
 
-def _groups(gpus: Sequence[Target], job: Job) -> list[Target]:
-    """One torch drives one vendor's GPUs, and MIG instances cannot reach each other."""
+def _groups(gpus: Sequence[Target], job: BenchJob) -> list[Target]:
+    """Group the whole GPUs by vendor, since one torch drives only one vendor's."""
     vendors: dict[str | None, list[Target]] = {}
-    for each in gpus:
-        if each.gpu and not each.instance:
-            vendors.setdefault(each.gpu.vendor, []).append(each)
+    for target in gpus:
+        if target.gpu and not target.instance:
+            vendors.setdefault(target.gpu.vendor, []).append(target)
     fewest = 1 if job.options.get("launch") else 2
     return [_together(members) for members in vendors.values() if len(members) >= fewest]
 
 
-def _pairs(gpus: Sequence[Target], job: Job) -> list[Task]:
-    """Every ordered pair; with the option `ring`, only each GPU to the next."""
+def _pairs(gpus: Sequence[Target], job: BenchJob) -> list[Task]:
+    """Return every ordered pair of GPUs, or with the option `ring` each GPU and the next."""
     ring = zip(gpus, [*gpus[1:], gpus[0]], strict=True)
     return [
         Task(job, replace(a, device=Device(f"{a.device}>{b.device}"), members=(a, b)))
@@ -80,7 +80,7 @@ def _pairs(gpus: Sequence[Target], job: Job) -> list[Task]:
     ]
 
 
-def _among_gpus(gpus: Sequence[Target], job: Job) -> list[Route]:
+def _among_gpus(gpus: Sequence[Target], job: BenchJob) -> list[Route]:
     groups = _groups(gpus, job)
     if not groups:
         everything = _together(gpus)
@@ -99,8 +99,8 @@ def _disk(directory: str) -> Target:
         return Target(DISK, directory)
 
 
-def plan(targets: Sequence[Target], jobs: Sequence[Job], machine: Host) -> list[Stage]:
-    """Nothing runs beside a job but the same job on other GPUs."""
+def plan(targets: Sequence[Target], jobs: Sequence[BenchJob], machine: Host) -> list[Stage]:
+    """Arrange the jobs in stages, so that only copies of the same job ever run at once."""
     host = Target.of_host(machine)
     gpus = [target for target in targets if target.gpu]
     stages: list[Stage] = []

@@ -11,7 +11,16 @@ from contextlib import suppress
 
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.worker.failures import Failure, cancelled, failed
-from gpumon.bench.worker.protocol import PREFIX, Go, Order, Paused, Report, Setup, decode, encode
+from gpumon.bench.worker.protocol import (
+    PREFIX,
+    Go,
+    Order,
+    Paused,
+    Setup,
+    WorkerMessage,
+    decode,
+    encode,
+)
 from gpumon.telemetry import clock
 
 _POLL_SECONDS = 0.05
@@ -22,7 +31,7 @@ _KEPT_LINES = 100
 
 
 class WorkerProcess:
-    """Use it from one thread, with which the worker may end."""
+    """A running worker. Use it from one thread only, since it may die with that thread."""
 
     def __init__(
         self,
@@ -50,7 +59,7 @@ class WorkerProcess:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._process.stdout, selectors.EVENT_READ, self._take_output)
         self._selector.register(self._process.stderr, selectors.EVENT_READ, self._take_errors)
-        self._messages: deque[Report] = deque()
+        self._messages: deque[WorkerMessage] = deque()
         self._partial_line = b""
         self._errors = b""
         self._killed = False
@@ -61,8 +70,8 @@ class WorkerProcess:
         with suppress(OSError):
             self._process.stdin.write(encode(message))
 
-    def receive(self, timeout: float) -> Report:
-        """The next message. Raises on a cancel, the worker's death or too long a silence."""
+    def receive(self, timeout: float) -> WorkerMessage:
+        """Return the worker's next message. Raise on a cancel, its death or too long a silence."""
         deadline = clock.running() + timeout
         while True:
             if self._cancel.is_set():

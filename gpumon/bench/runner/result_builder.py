@@ -26,7 +26,10 @@ _MOST_PERCENT_OF_LINK = 105
 
 
 def _at_the_time(report: Timed, snapshot: Snapshot | None) -> Snapshot | None:
-    """Under Ctrl+Z the worker goes on, and its reports wait: later readings are not theirs."""
+    """Return the snapshot if it was taken when the iteration ended, or else None.
+
+    After Ctrl+Z the worker runs on, so its messages can be much older than the latest snapshot.
+    """
     if snapshot is None:
         return None
     apart = (time.monotonic() - report.ended) - (clock.now() - snapshot.instant)
@@ -56,7 +59,7 @@ class ResultBuilder:
     def take(
         self, report: Described | Noted | Timed, sampler: Sampler, earlier: frozenset[int]
     ) -> None:
-        """`earlier` are the processes that were on the GPU before the worker."""
+        """Add a worker's message to the result. `earlier` has the PIDs that preceded the worker."""
         result = self.result
         match report:
             case Described(variant, parameters):
@@ -75,7 +78,7 @@ class ResultBuilder:
                     self._tensor_rate.add(work, report.ended, self._target.reading(snapshot.gpus))
 
     def note_link(self, gpu: Gpu) -> None:
-        """The most that was seen: a link slows down again as soon as it is idle."""
+        """Keep the fastest PCIe state seen, since a link slows down as soon as it is idle."""
         self._link = gpu
         generations = (self.result.pcie_generation, gpu.pcie_generation)
         self.result = replace(

@@ -7,7 +7,10 @@ _FEWEST_ITERATIONS, _LEAST_PERCENT = 5, 50
 
 
 class TensorRate:
-    """Over wall time, since the sensors also count the checks between iterations."""
+    """Relates the work done to the tensor activity that the sensors report.
+
+    It uses wall time, since the sensors also cover the checks between iterations.
+    """
 
     def __init__(self) -> None:
         self._ended: float | None = None

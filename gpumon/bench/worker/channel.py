@@ -10,7 +10,7 @@ import sys
 import threading
 from typing import Any
 
-from .protocol import Report, decode, encode
+from .protocol import WorkerMessage, decode, encode
 
 _PR_SET_PDEATHSIG = 1
 
@@ -28,7 +28,7 @@ class Channel:
         self._inbox: queue.Queue[Any] = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def send(self, report: Report) -> None:
+    def send(self, report: WorkerMessage) -> None:
         self._out.write(b"\n" + encode(report))
         self._out.flush()
 

@@ -14,9 +14,9 @@ from .channel import die_with_parent
 
 @contextmanager
 def forked(count: int, work: Callable[[int, Connection], object]) -> Iterator[list[Connection]]:
-    """A line to each of `count` children, which run `work` with their number and its other end.
+    """Fork `count` children, and yield a connection to each. They run `work(number, connection)`.
 
-    Not multiprocessing.Process: it closes stdin in the child, whose lock the listener holds.
+    multiprocessing.Process will not do: it closes the child's stdin, whose lock a thread holds.
     """
     children: dict[int, Connection] = {}
     try:

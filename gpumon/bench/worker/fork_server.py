@@ -37,27 +37,30 @@ def _supervise(pid: int, control: socket.socket) -> None:
 
 
 def _become_worker(descriptors: list[int]) -> None:
-    """Returns in the worker. The process in between stays to supervise it."""
+    """Fork again, and return only in the worker. Its parent stays behind to supervise it."""
     *streams, control = descriptors
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if pid := os.fork():
         try:
             os.setpgid(pid, pid)
-            for each in (0, *streams):
-                os.close(each)
+            for descriptor in (0, *streams):
+                os.close(descriptor)
             _supervise(pid, socket.socket(fileno=control))
         finally:
             os._exit(0)
     os.setpgid(0, 0)
-    for number, each in enumerate(streams):
-        os.dup2(each, number)
-    for each in descriptors:
-        os.close(each)
+    for number, descriptor in enumerate(streams):
+        os.dup2(descriptor, number)
+    for descriptor in descriptors:
+        os.close(descriptor)
 
 
 def await_request() -> None:
-    """Returns in each new worker. Where it cannot serve it exits, and workers start cold."""
+    """Serve fork requests, returning only in each new worker.
+
+    If it cannot serve, it exits, and gpumon starts each worker as a new program instead.
+    """
     die_with_parent()
     if not stat.S_ISSOCK(os.fstat(0).st_mode):
         raise SystemExit  # a wrapper script pipes its input
@@ -72,5 +75,5 @@ def await_request() -> None:
             descriptors = recvfds(requests, 4)
         if not os.fork():
             return _become_worker(descriptors)
-        for each in descriptors:
-            os.close(each)
+        for descriptor in descriptors:
+            os.close(descriptor)

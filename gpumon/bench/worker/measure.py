@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Callable, NamedTuple
 
 from .failures import wrong_output
-from .protocol import Described, Job, Noted, Phase, Report, Timed
-from .session import Session
+from .protocol import BenchJob, Described, Noted, StateChange, Timed, WorkerMessage
+from .session import WorkerSession
 from .stopping_rule import StoppingRule
 from .stops import Stops, give_up_after
 
@@ -65,10 +65,15 @@ def _calls_in(seconds: float, call_seconds: float, workload: Workload) -> int:
 
 
 class _Batches:
-    """Timings of a workload. One that a stop of this process fell into, or came before, is None."""
+    """Times batches of calls. A timing is None if the process was stopped around then."""
 
     def __init__(
-        self, session: Session, workload: Workload, timer: Timer, clock: Clock, agree: Agreement
+        self,
+        session: WorkerSession,
+        workload: Workload,
+        timer: Timer,
+        clock: Clock,
+        agree: Agreement,
     ) -> None:
         # By `clock`, without what those timings took.
         self.elapsed = 0.0
@@ -77,13 +82,13 @@ class _Batches:
         self._stops, self._blocked, self._stops_in_a_row = Stops(), False, 0
         self._looked_at = clock()
 
-    def send(self, report: Report) -> None:
+    def send(self, report: WorkerMessage) -> None:
         began = time.monotonic()
         self._session.send(report)
         self._blocked |= time.monotonic() - began > _BLOCKED_SECONDS
 
     def was_stopped(self) -> bool:
-        """Since this was last asked."""
+        """Return whether the process was stopped, as by SIGSTOP, since the last call."""
         now = self._clock()
         stopped, self._blocked = self._agree(self._stops.happened() or self._blocked), False
         self.elapsed += 0 if stopped else now - self._looked_at
@@ -122,8 +127,8 @@ class _Batches:
 
 
 def measure(
-    session: Session,
-    job: Job,
+    session: WorkerSession,
+    job: BenchJob,
     workload: Workload,
     timer: Timer | None = None,
     clock: Clock = time.monotonic,
@@ -147,7 +152,7 @@ def measure(
 
     session.line_up()
 
-    session.send(Phase("warming up", first_call_seconds))
+    session.send(StateChange("warming up", first_call_seconds))
     from_rest = workload.from_rest and session.on_gpu and job.pace == "full"
     time.sleep(max(0.0, rested_at - time.monotonic()) if from_rest else 0)
     batches.was_stopped()  # a stop so far spoils nothing, and the wait so far is no warm-up
@@ -163,7 +168,7 @@ def measure(
     shortest_iteration = (job.seconds or 0) / _MOST_TIMED_ITERATIONS
     rates: list[float] = []
     total_work = total_seconds = 0.0
-    batches.send(Phase("measuring", first_call_seconds))
+    batches.send(StateChange("measuring", first_call_seconds))
     started = batches.elapsed
     while not rule.done(rates, batches.elapsed - started):
         began = spoke = batches.elapsed

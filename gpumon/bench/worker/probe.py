@@ -27,13 +27,13 @@ _ARCHITECTURES = re.compile(rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)*\0")
 
 def _architectures(folder: Path) -> list[str]:
     with suppress(OSError):
-        found = _ARCHITECTURES.findall((folder / "lib" / "libtorch_python.so").read_bytes())
-        return str(max(found, key=len, default=b"")[:-1].decode()).split()
+        matches = _ARCHITECTURES.findall((folder / "lib" / "libtorch_python.so").read_bytes())
+        return str(max(matches, key=len, default=b"")[:-1].decode()).split()
     return []
 
 
 def _libcuda_version() -> str | None:
-    """Newer than the driver's own where a compat package is in use, as in NGC images."""
+    """Return libcuda's CUDA version, which a compat package makes newer than the driver's."""
     number = ctypes.c_int()
     with suppress(OSError, AttributeError):
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
@@ -41,20 +41,20 @@ def _libcuda_version() -> str | None:
 
 
 def _describe() -> dict[str, Any]:
-    """From torch's files alone, since importing it takes seconds."""
+    """Describe the installed torch from its files, since importing it takes seconds."""
     spec = find_spec("torch")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError(name="torch")
     folder = Path(spec.origin).parent
-    said = dict(_ASSIGNMENT.findall((folder / "version.py").read_text("utf-8")))
-    version, cuda = said["__version__"], said.get("cuda")
+    constants = dict(_ASSIGNMENT.findall((folder / "version.py").read_text("utf-8")))
+    version, cuda = constants["__version__"], constants.get("cuda")
     if torch_build.version_pair(version) < torch_build.OLDEST_TORCH:
         raise torch_build.too_old(version)
     return {
         "folder": str(folder),
         "version": version,
         "cuda": cuda and "{}.{}".format(*torch_build.version_pair(cuda)),
-        "hip": said.get("hip"),
+        "hip": constants.get("hip"),
         "architectures": _architectures(folder) if cuda else [],
         "libcuda": _libcuda_version() if cuda else None,
     }

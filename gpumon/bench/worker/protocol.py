@@ -4,7 +4,8 @@ The parent sends one `Setup`, and then an `Order` for each job. For each, the wo
 
     Ready              torch is loaded; the parent looks at who is on the GPU, and answers `Go`
     Paused             around opening a GPU, and before the start; each is answered by `Go`
-    Described, Phase   what it runs, and how far it has come
+    Described          what it runs
+    StateChange        how far it has come
     Timed, Noted       each iteration, and further figures
     Ended              with the failure, if there was one
 """
@@ -20,7 +21,7 @@ from .failures import Failure
 
 
 @dataclass(frozen=True)
-class Job:
+class BenchJob:
     """One figure to measure. A variant or an option that is absent is the worker's to choose."""
 
     benchmark: str
@@ -62,7 +63,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Order:
-    job: Job
+    job: BenchJob
     # In `benchmarks/`.
     module: str
     needs_torch: bool
@@ -87,7 +88,7 @@ class Paused:
 
 
 @dataclass(frozen=True)
-class Phase:
+class StateChange:
     name: Literal["preparing", "warming up", "measuring"]
     # How long one call may take, which lengthens the timeout.
     expect_seconds: float = 0.0
@@ -110,7 +111,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Noted:
-    """With no details, a sign of life."""
+    """Further figures for the result. Without any, it only shows that the worker is alive."""
 
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -121,9 +122,22 @@ class Ended:
     held_bytes: int = 0
 
 
-_TYPES = (Job, GpuSpec, Setup, Order, Go, Ready, Paused, Phase, Described, Timed, Noted, Ended)
-_BY_NAME = {each.__name__: each for each in (*_TYPES, Failure)}
-Report = Union[Ready, Paused, Phase, Described, Timed, Noted, Ended]
+_TYPES = (
+    BenchJob,
+    GpuSpec,
+    Setup,
+    Order,
+    Go,
+    Ready,
+    Paused,
+    StateChange,
+    Described,
+    Timed,
+    Noted,
+    Ended,
+)
+_BY_NAME = {kind.__name__: kind for kind in (*_TYPES, Failure)}
+WorkerMessage = Union[Ready, Paused, StateChange, Described, Timed, Noted, Ended]
 # Marks gpumon's lines among whatever a wrapper script or a library prints.
 PREFIX = b"@gpumon "
 

@@ -11,10 +11,10 @@ from .channel import Channel, die_with_parent
 from .failures import explain
 from .fork_server import await_request
 from .protocol import Ended, Order, Ready
-from .session import Session, load_torch
+from .session import WorkerSession, load_torch
 
 
-def _run(session: Session, order: Order) -> None:
+def _run(session: WorkerSession, order: Order) -> None:
     versions = load_torch() if order.needs_torch else {}
     module = importlib.import_module(f".benchmarks.{order.module}", __package__)
     session.members = session.ask(Ready(versions, session.held_bytes())).members
@@ -28,7 +28,7 @@ def main() -> None:
     die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     channel = Channel()
-    session = Session(channel, channel.receive())
+    session = WorkerSession(channel, channel.receive())
     os.environ.update(session.setup.variables)
     while True:
         order = channel.receive()

@@ -7,8 +7,8 @@ import warnings
 from typing import TYPE_CHECKING, Any, Callable, Protocol, TypeVar, cast
 
 from .devices import torch_build
-from .devices.base import Device
-from .protocol import Go, GpuSpec, Paused, Ready, Report, Setup
+from .devices.base import TorchDevice
+from .protocol import Go, GpuSpec, Paused, Ready, Setup, WorkerMessage
 
 if TYPE_CHECKING:
     from .devices.cuda import Cuda
@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 
 class Reporter(Protocol):
-    def send(self, report: Report) -> None: ...
+    def send(self, report: WorkerMessage) -> None: ...
 
     def receive(self) -> Go: ...
 
@@ -40,7 +40,7 @@ def load_torch() -> dict[str, str | None]:
     return {"torch": str(torch.__version__), "cuda": torch.version.cuda, "rocm": torch.version.hip}
 
 
-class Session:
+class WorkerSession:
     def __init__(self, reporter: Reporter, setup: Setup) -> None:
         self.send = reporter.send
         self.setup = setup
@@ -50,12 +50,12 @@ class Session:
         # Whether an earlier job has already brought the clocks up.
         self.warm = False
         self._reporter = reporter
-        self._device: Device | None = None
+        self._device: TorchDevice | None = None
         self._gpus: dict[str, Cuda] = {}
         self._kept: dict[str, Any] = {}
 
     @property
-    def device(self) -> Device:
+    def device(self) -> TorchDevice:
         if self._device is None:
             from .devices.cpu import Cpu
 
@@ -84,7 +84,7 @@ class Session:
         return sum(gpu.held_bytes() for gpu in self._gpus.values())
 
     def keep(self, name: str, make: Callable[[], _T]) -> _T:
-        """What `make` gave the first time that a job in this worker asked for `name`."""
+        """Return the value stored under `name`, calling `make` only the first time."""
         if name not in self._kept:
             self._kept[name] = make()
         return cast(_T, self._kept[name])

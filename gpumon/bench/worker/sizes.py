@@ -38,7 +38,7 @@ def cube(side: int) -> Shape:
 
 
 def _footprint_bytes(precision: str, shape: Shape) -> int:
-    """The operands, the output, the copy of the first output, and room to compare the two."""
+    """Return the memory for the operands, the output, a copy of it and their comparison."""
     operand, output = ELEMENT_BYTES[precision]
     one = (shape.m + shape.n) * shape.k * operand + shape.m * shape.n * (2 * output + 1)
     return shape.batch * one

@@ -17,7 +17,7 @@ _T = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31)
 
 
 def interval(rates: Sequence[float]) -> float | None:
-    """Half the width of the mean's 95% interval, as a share of the mean."""
+    """Return half the width of the mean's 95% interval, as a share of the mean."""
     freedom = len(rates) - 1
     if freedom < 1 or not any(rates):
         return None
@@ -26,7 +26,7 @@ def interval(rates: Sequence[float]) -> float | None:
 
 
 def _drifts(rates: Sequence[float]) -> bool:
-    """Whether the later half differs from the earlier by more than their noise explains."""
+    """Return whether the later half differs from the earlier by more than noise explains."""
     recent = rates[-max(_JUDGED_ITERATIONS, len(rates) // 2) :]
     if (count := len(recent) // 2) < 2:
         return False
@@ -37,7 +37,7 @@ def _drifts(rates: Sequence[float]) -> bool:
 
 
 def settled(rates: Sequence[float]) -> bool | None:
-    """At its power cap a card's iterations swing, so what counts is that the mean stands still."""
+    """Return whether the mean is steady. Single iterations may swing, as at a power cap."""
     width = interval(rates)
     return None if width is None else width <= _WIDEST_INTERVAL and not _drifts(rates)
 

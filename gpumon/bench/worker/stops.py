@@ -26,7 +26,7 @@ def _sleep() -> None:
 
 @lru_cache(maxsize=None)
 def _sleepers_time(pid: int) -> Callable[[], int]:
-    """By `pid`, since a forked copy has none of the threads."""
+    """Return the clock of a thread that notices stops. A forked process needs its own."""
     if not hasattr(time, "pthread_getcpuclockid"):
         return lambda: 0
     (thread := threading.Thread(target=_sleep, daemon=True)).start()
@@ -41,7 +41,7 @@ class Stops:
         self._seen = self._mark()
 
     def happened(self) -> bool:
-        """Since this was last asked."""
+        """Return whether the process was stopped since the last call."""
         before, self._seen = self._seen, self._mark()
         return self._seen != before
 
@@ -56,7 +56,7 @@ def give_up_after(stops_in_a_row: int) -> None:
 
 
 def unstopped(timing: Callable[[], float]) -> float:
-    """What `timing` gives, once it has run without a stop."""
+    """Call `timing` until it runs without the process being stopped, and return its result."""
     stops, count = Stops(), 0
     while True:
         result = timing()

@@ -70,7 +70,7 @@ def of_peak(result: Result) -> str:
 
 
 class _FactFormatter(Formatter):
-    """`{x:#}` gives three significant digits, and `{x:core}` gives "2 cores"."""
+    """Adds two formats: `{x:#}` gives three significant digits, and `{x:core}` gives "2 cores"."""
 
     def format_field(self, value: Any, spec: str) -> str:
         if spec == "#":
@@ -79,32 +79,32 @@ class _FactFormatter(Formatter):
 
 
 def facts(result: Result) -> list[str]:
-    """The figures beside the mean, and how it was reached."""
-    found = [f"{units.rate(result.from_rest, result.unit)} from rest"] if result.from_rest else []
+    """Return short phrases with a result's further figures and the conditions of its run."""
+    phrases = [f"{units.rate(result.from_rest, result.unit)} from rest"] if result.from_rest else []
     for template in definition(result.benchmark).facts:
         with suppress(LookupError, TypeError, ValueError):
-            found.append(
+            phrases.append(
                 _FactFormatter().vformat(template, (), {**result.parameters, **result.details})
             )
     if "power_cap" in (result.throttle_reasons or ()) and not has_lowered_limit(result):
-        found.append("at its power cap")
+        phrases.append("at its power cap")
     if result.pcie_generation and result.pcie_width:
-        found.append(f"PCIe {result.pcie_generation} ×{result.pcie_width}")
-    return found
+        phrases.append(f"PCIe {result.pcie_generation} ×{result.pcie_width}")
+    return phrases
 
 
 def standings(result: Result) -> list[tuple[str, Level]]:
-    """How the figure compares with the reference, its siblings and its past, worst first."""
-    found = comparisons(result)
+    """Compare a result with the reference, its siblings and its past, worst first."""
+    phrases = comparisons(result)
     if result.gpu_fault:
-        found.insert(0, (result.gpu_fault, "fail"))
-    if result.level in ("warn", "fail") and all(level != result.level for _, level in found):
-        found.append(("far under what its hardware gives", result.level))
-    found.sort(key=lambda each: -SEVERITY[each[1]])
-    if found and found[0][1] != "pass" and result.slow_cause and not result.gpu_fault:
+        phrases.insert(0, (result.gpu_fault, "fail"))
+    if result.level in ("warn", "fail") and all(level != result.level for _, level in phrases):
+        phrases.append(("far under what its hardware gives", result.level))
+    phrases.sort(key=lambda standing: -SEVERITY[standing[1]])
+    if phrases and phrases[0][1] != "pass" and result.slow_cause and not result.gpu_fault:
         cause = throttle.in_words([result.slow_cause]) or result.slow_cause.replace("_", " ")
-        found[0] = (f"{found[0][0]}: {cause}", found[0][1])
-    return found
+        phrases[0] = (f"{phrases[0][0]}: {cause}", phrases[0][1])
+    return phrases
 
 
 def failure(result: Result) -> str:
@@ -114,10 +114,10 @@ def failure(result: Result) -> str:
 
 
 def flag(result: Result) -> tuple[str, Level] | None:
-    """Why the device is slow, wrong or without a figure, in a few words."""
+    """Return in a few words why the device was slow, wrong or not measured, and how bad that is."""
     if result.status in ("failed", "skipped"):
         return failure(result), "fail" if result.status == "failed" else "warn"
-    return next((each for each in standings(result) if each[1] != "pass"), None)
+    return next((standing for standing in standings(result) if standing[1] != "pass"), None)
 
 
 def marked(text: str, level: Level) -> str:
@@ -125,7 +125,7 @@ def marked(text: str, level: Level) -> str:
 
 
 def caveats(result: Result) -> list[str]:
-    """What a reader should know before trusting the figure."""
+    """Return what a reader should know before trusting the figure."""
     notes = []
     if result.parameters.get("in_ram"):
         notes.append("the directory is in RAM")
@@ -137,7 +137,9 @@ def caveats(result: Result) -> list[str]:
         notes.append(f"on one {partition} partition of the card")
     if result.shared:
         notes.append("shared with another process")
-    unusual = [each.name for each in throttle.worst_first(result.throttle_reasons) if each.unusual]
+    unusual = [
+        reason.name for reason in throttle.worst_first(result.throttle_reasons) if reason.unusual
+    ]
     if unusual:
         notes.append(f"throttled: {throttle.in_words(unusual)}")
     if "power_cap" in (result.throttle_reasons or ()) and has_lowered_limit(result):

@@ -46,8 +46,13 @@ def as_csv(report: BenchReport) -> str:
         whole = {**node, **plain(result), "iterations": len(result.iterations)}
         inherited = {name: whole[name] for name in _INHERITED}
         rows = [
-            {**inherited, **plain(each), "iteration": number, "mean": each.rate(result.unit)}
-            for number, each in enumerate(result.iterations if report.itemized else (), 1)
+            {
+                **inherited,
+                **plain(iteration),
+                "iteration": number,
+                "mean": iteration.rate(result.unit),
+            }
+            for number, iteration in enumerate(result.iterations if report.itemized else (), 1)
         ]
         writer.writerows([_csv_cell(row.get(c)) for c in CSV_COLUMNS] for row in [*rows, whole])
     return text.getvalue().removesuffix("\n")
@@ -58,7 +63,7 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
-    """The first row is the header."""
+    """Lay the rows out as a Markdown table, with the first as its header."""
     width = len(rows[0])
     header, *body = ([*map(markdown_text, row), *[""] * (width - len(row))] for row in rows)
     rule = ["---:" if i in right else "---" for i in range(width)]
@@ -66,9 +71,9 @@ def markdown_table(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -
 
 
 def as_markdown(report: BenchReport) -> str:
-    found, footnotes = tables(report)
+    all_tables, footnotes = tables(report)
     parts = ["# gpumon bench", markdown_table([["System", ""], *system_rows(report)])]
-    for table in found:
+    for table in all_tables:
         parts += [
             f"## {markdown_text(table.title or 'Results')}",
             markdown_table(table.rows, table.right),

@@ -48,7 +48,10 @@ def _gpu_rows(gpu: Gpu) -> list[list[str]]:
         shared = "shared with the host" if gpu.memory_shared else None
         return [device.label, _listed(part.name, memory, shared)]
 
-    return [row(gpu.device, gpu), *(row(gpu.instance_device(each), each) for each in gpu.instances)]
+    return [
+        row(gpu.device, gpu),
+        *(row(gpu.instance_device(instance), instance) for instance in gpu.instances),
+    ]
 
 
 def system_rows(report: BenchReport) -> list[list[str]]:
@@ -77,22 +80,22 @@ def system_rows(report: BenchReport) -> list[list[str]]:
         ["gpumon", __version__],
     ]
     disks = {
-        _listed(each.name, each.parameters["file_system"])
-        for each in report.results
-        if "file_system" in each.parameters
+        _listed(result.name, result.parameters["file_system"])
+        for result in report.results
+        if "file_system" in result.parameters
     }
     return rows + [["Disk", disk] for disk in sorted(disks)]
 
 
 def notes(result: Result) -> str:
     verified = "verified" if result.verified else "not verified"
-    standings = [figures.marked(*each) for each in figures.standings(result)]
+    standings = [figures.marked(*standing) for standing in figures.standings(result)]
     facts, caveats = figures.facts(result), figures.caveats(result)
     return "; ".join([verified, *standings, *facts, *caveats])
 
 
 def result_row(result: Result) -> list[str]:
-    """The cells under `HEADER`. A result without a figure ends early, with its status."""
+    """Return the cells under `HEADER`. A result without a figure ends early, with its status."""
     what = f"{result.benchmark} {figures.what_ran(result)}".strip()
     start = [result.device.label, what]
     if result.status != "ok":
@@ -115,13 +118,13 @@ def _itemized_rows(result: Result, row: list[str]) -> list[list[str]]:
         [
             device,
             f"{what} (iter {number})",
-            units.rate(each.rate(result.unit), result.unit),
+            units.rate(iteration.rate(result.unit), result.unit),
             *[""] * 3,
-            units.watts(each.power_watts),
-            units.megahertz(each.sm_clock_mhz),
+            units.watts(iteration.power_watts),
+            units.megahertz(iteration.sm_clock_mhz),
             "",
         ]
-        for number, each in enumerate(result.iterations, 1)
+        for number, iteration in enumerate(result.iterations, 1)
     ]
     return [*rows, [device, f"{what} (average)" if result.status == "ok" else what, *rest]]
 
@@ -147,20 +150,20 @@ def _peer_table(matrix: series.Matrix) -> Table:
         for a in matrix.gpus
     ]
     title = "peer, verified, in GB/s from each row's GPU to each column's"
-    if any(each.parameters.get("peer_access") is False for each in matrix.cells.values()):
+    if any(result.parameters.get("peer_access") is False for result in matrix.cells.values()):
         title += " (* through the host)"
-    if any(each.shared for each in matrix.cells.values()):
+    if any(result.shared for result in matrix.cells.values()):
         title += "; shared with another process"
     return Table(title, [["", *map(str, matrix.gpus)], *rows], range(1, len(matrix.gpus) + 1))
 
 
 def _sweep_table(benchmark: str, variant: str, curves: Mapping[Device, list[Result]]) -> Table:
-    points = sorted((each for curve in curves.values() for each in curve), key=series.swept_size)
-    factor, unit = units.readable_unit(max(each.mean or 0 for each in points), points[0].unit)
+    points = sorted((point for curve in curves.values() for point in curve), key=series.swept_size)
+    factor, unit = units.readable_unit(max(point.mean or 0 for point in points), points[0].unit)
     by_size: dict[str, dict[str, str]] = {}
-    for each in points:
-        cells = by_size.setdefault(figures.size_of(each), {})
-        cells[each.device] = units.significant((each.mean or 0) * factor)
+    for point in points:
+        cells = by_size.setdefault(figures.size_of(point), {})
+        cells[point.device] = units.significant((point.mean or 0) * factor)
     rows = [[size, *(row.get(d, units.DASH) for d in curves)] for size, row in by_size.items()]
     header = ["SIZE", *(device.label for device in curves)]
     title = f"{benchmark} {variant} by size, verified, in {unit}"
@@ -168,7 +171,7 @@ def _sweep_table(benchmark: str, variant: str, curves: Mapping[Device, list[Resu
 
 
 def tables(report: BenchReport) -> tuple[list[Table], list[str]]:
-    """The tables, and the footnotes. One cause often stops many jobs, so each is given once."""
+    """Return the tables and their footnotes. A cause that stopped many jobs has one footnote."""
     order = list(dict.fromkeys(result.benchmark for result in report.results))
     reasons: dict[str, int] = {}
     rows = [list(HEADER)]
@@ -181,9 +184,11 @@ def tables(report: BenchReport) -> tuple[list[Table], list[str]]:
             rows += _itemized_rows(result, row)
         elif not in_own_table:
             rows.append(row)
-    found = [_without_empty_columns(rows)] if rows[1:] else []
+    all_tables = [_without_empty_columns(rows)] if rows[1:] else []
     matrix = series.peer_matrix(report.results)
-    if any(each.mean for each in matrix.cells.values()):
-        found.append(_peer_table(matrix))
-    found += [_sweep_table(*key, curves) for key, curves in series.sweeps(report.results).items()]
-    return found, [f"({number}) {reason}" for reason, number in reasons.items()]
+    if any(result.mean for result in matrix.cells.values()):
+        all_tables.append(_peer_table(matrix))
+    all_tables += [
+        _sweep_table(*key, curves) for key, curves in series.sweeps(report.results).items()
+    ]
+    return all_tables, [f"({number}) {reason}" for reason, number in reasons.items()]

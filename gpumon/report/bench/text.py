@@ -9,20 +9,22 @@ from gpumon.strings import printable
 
 
 def results_text(report: BenchReport) -> str:
-    found, footnotes = tables(report)
+    all_tables, footnotes = tables(report)
     sections = [aligned(system_rows(report))]
-    for table in found:
+    for table in all_tables:
         title = [f"{table.title}:"] if table.title else []
         sections.append([*title, *aligned(table.rows, table.right)])
     for result in report.results:
         if output := result.details.get("worker_output"):
             heading = f"The worker's last output, in {result.benchmark} on {result.device.label}:"
             footnotes += ["", heading, *(f"  {line}" for line in output)]
-    return "\n\n".join("\n".join(map(printable, each)) for each in [*sections, footnotes] if each)
+    return "\n\n".join(
+        "\n".join(map(printable, section)) for section in [*sections, footnotes] if section
+    )
 
 
 def result_details(result: Result) -> str:
-    """All that is known of one result."""
+    """Describe one result in full, with every iteration."""
     device = f"{result.device.label}, {result.name or units.DASH}"
     lines = [f"{result.benchmark} {figures.what_ran(result)} on {device}"]
     if result.reason:
@@ -33,7 +35,7 @@ def result_details(result: Result) -> str:
             (result.mean, result.median, result.min, result.max),
             strict=True,
         )
-        lines.append(", ".join(f"{name} {units.rate(each, result.unit)}" for name, each in spread))
+        lines.append(", ".join(f"{name} {units.rate(rate, result.unit)}" for name, rate in spread))
         lines.append(
             f"power {units.watts(result.power_watts)}, clock {units.megahertz(result.sm_clock_mhz)}"
             f", hottest {units.celsius(result.temperature_celsius)}; {notes(result)}"

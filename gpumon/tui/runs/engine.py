@@ -11,7 +11,7 @@ from gpumon.bench.results import Progress, Result
 from gpumon.bench.runner.interpreter import Interpreter
 from gpumon.bench.targets import Target, needs_consent
 from gpumon.bench.worker.failures import Failure, cancelled
-from gpumon.bench.worker.protocol import Job
+from gpumon.bench.worker.protocol import BenchJob
 from gpumon.health.after_burst import grade_and_keep
 from gpumon.telemetry.device import CPU, Device
 from gpumon.telemetry.readings import Snapshot
@@ -59,7 +59,7 @@ class Engine:
     def run(
         self,
         targets: list[Target],
-        jobs: list[Job],
+        jobs: list[BenchJob],
         cancel: threading.Event,
         on_progress: Callable[[Progress], object],
         on_result: Callable[[Result], object],

@@ -14,12 +14,12 @@ from typing import Any, Callable
 
 import torch
 
-from ..devices.base import Device
+from ..devices.base import TorchDevice
 from ..failures import explain, failed, unsupported, wrong_output
 from ..fork_pool import forked
 from ..measure import Workload, measure
-from ..protocol import Ended, Go, Job, Phase, Report
-from ..session import Session
+from ..protocol import BenchJob, Ended, Go, StateChange, WorkerMessage
+from ..session import WorkerSession
 from ..sizes import MIB
 from . import rendezvous, tiles
 from .bandwidth import buffer_bytes
@@ -35,9 +35,9 @@ _FIRST_SCALE, _MOST_DOUBLINGS = 2.0**-100, 180
 
 
 class _Rank:
-    """Times and verdicts are agreed among the ranks, so that they all decide alike."""
+    """One process of the all-reduce. Ranks share their times and checks, so all decide alike."""
 
-    def __init__(self, device: Device, world: World, asked: int | None, usual: int) -> None:
+    def __init__(self, device: TorchDevice, world: World, asked: int | None, usual: int) -> None:
         self._device, self._world = device, world
         fitting = buffer_bytes(device.free_bytes(), asked, 1, usual)
         self.size = -int(self._highest(-fitting))
@@ -81,7 +81,9 @@ class _Rank:
             raise wrong_output(f"rank {culprit - 1} does not hold the sum of what the ranks sent")
 
 
-def _run_rank(session: Session, job: Job, number: int, count: int, meeting_file: int) -> None:
+def _run_rank(
+    session: WorkerSession, job: BenchJob, number: int, count: int, meeting_file: int
+) -> None:
     backend = "nccl" if session.on_gpu else "gloo"
     device = session.open_gpu(session.members[number]) if session.on_gpu else session.device
     if not dist.is_available() or not getattr(dist, f"is_{backend}_available")():
@@ -115,14 +117,14 @@ def _run_rank(session: Session, job: Job, number: int, count: int, meeting_file:
 
 
 class _Mute:
-    def send(self, report: Report) -> None:
+    def send(self, report: WorkerMessage) -> None:
         pass
 
     def receive(self) -> Go:
         return Go()
 
 
-def _watch(session: Session, lines: list[Connection], over: threading.Event) -> None:
+def _watch(session: WorkerSession, lines: list[Connection], over: threading.Event) -> None:
     """Report another rank's failure at once: this one would wait for it until the timeout."""
     line = wait(lines)[0]
     try:
@@ -141,8 +143,8 @@ def _unbuffer_c_output() -> None:
         libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, ctypes.c_size_t(0))
 
 
-def run(session: Session, job: Job) -> None:
-    """The worker must be new: a process that has used CUDA or OpenMP cannot safely fork."""
+def run(session: WorkerSession, job: BenchJob) -> None:
+    """Run the all-reduce. The worker must be new, since forking after CUDA or OpenMP is unsafe."""
     spans_nodes = bool(job.options.get("launch"))
     count = len(session.members)
     if not session.on_gpu:
@@ -151,10 +153,10 @@ def run(session: Session, job: Job) -> None:
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
     _unbuffer_c_output()
-    session.send(Phase("preparing", spans_nodes * rendezvous.WAIT_SECONDS / 5))
+    session.send(StateChange("preparing", spans_nodes * rendezvous.WAIT_SECONDS / 5))
 
     def other_rank(number: int, line: Connection) -> None:
-        own = Session(_Mute(), session.setup)
+        own = WorkerSession(_Mute(), session.setup)
         own.members = session.members
         try:
             _run_rank(own, job, number + 1, count, meeting_file.fileno())

@@ -9,8 +9,8 @@ import torch
 
 from ..failures import failed, wrong_output
 from ..measure import Workload, measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from ..sizes import BUFFERS, MIB, largest_buffer_bytes
 from .tiles import ELEMENT_BYTES, HOST, TILE_ELEMENTS, holds, new_tile, tiled
 
@@ -74,7 +74,7 @@ PATTERNS = {"copy": _copy, "read": _read, "write": _write, "triad": _triad}
 
 
 def buffer_bytes(free_bytes: int, asked: int | None, buffers: int, usual: int) -> int:
-    """What was asked for, or else as much of the usual size as fits."""
+    """Return the buffer size that was asked for, or else as much of the usual size as fits."""
     room = largest_buffer_bytes(buffers, free_bytes)
     if (asked or MIB) > room:
         raise failed(
@@ -85,14 +85,14 @@ def buffer_bytes(free_bytes: int, asked: int | None, buffers: int, usual: int) -
     return asked or min(room, usual)
 
 
-def usual_bytes(session: Session) -> int:
+def usual_bytes(session: WorkerSession) -> int:
     if session.on_gpu:
         return _GPU_BUFFER_BYTES
     # STREAM's rule: four times the last cache.
     return max(_SMALLEST_CPU_BUFFER_BYTES, 4 * int(session.setup.cache_bytes or 0))
 
 
-def workload(session: Session, pattern: str, asked_bytes: int | None) -> Workload:
+def workload(session: WorkerSession, pattern: str, asked_bytes: int | None) -> Workload:
     buffers = BUFFERS[pattern]
     size = buffer_bytes(session.device.free_bytes(), asked_bytes, buffers, usual_bytes(session))
     kernel = PATTERNS[pattern](size // ELEMENT_BYTES, session.device.torch_device)
@@ -105,7 +105,7 @@ def workload(session: Session, pattern: str, asked_bytes: int | None) -> Workloa
     return Workload(pattern, parameters, buffers * size, kernel.call, kernel.clear, verify)
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     asked = job.options.get("buffer_bytes")
     if job.options.get("sweep") and job.options["buffer_bytes"] > 2 * usual_bytes(session):

@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 from ..failures import failed
-from ..protocol import Described, Job, Noted, Phase, Timed
-from ..session import Session
+from ..protocol import BenchJob, Described, Noted, StateChange, Timed
+from ..session import WorkerSession
 from ..stopping_rule import FEWEST_ITERATIONS
 from ..stops import Stops, give_up_after
 from . import fio
@@ -42,8 +42,8 @@ PATTERNS = {
 }
 
 
-def _prepare(session: Session, directory: str) -> tuple[Scratch, fio.Access]:
-    """A file that is really written, since reading a hole never reaches the disk."""
+def _prepare(session: WorkerSession, directory: str) -> tuple[Scratch, fio.IoMethod]:
+    """Fill the file with real data, since reading a hole never reaches the disk."""
     if not fio.is_installed():
         raise fio.MISSING
     scratch = Scratch(directory, session.setup.memory_bytes)
@@ -60,12 +60,12 @@ def _prepare(session: Session, directory: str) -> tuple[Scratch, fio.Access]:
 
 def _latencies(totals: dict[str, Any]) -> dict[str, float]:
     ranks = totals["clat_ns"].get("percentile", {})
-    found = {f"latency_p{p}_ms": ranks.get(f"{p}.000000") for p in (50, 95, 99)}
-    found["latency_mean_ms"] = totals["lat_ns"]["mean"]
-    return {name: value / 1e6 for name, value in found.items() if value is not None}
+    latencies = {f"latency_p{p}_ms": ranks.get(f"{p}.000000") for p in (50, 95, 99)}
+    latencies["latency_mean_ms"] = totals["lat_ns"]["mean"]
+    return {name: value / 1e6 for name, value in latencies.items() if value is not None}
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     directory, pattern = job.options["directory"], PATTERNS[job.variant]
     with explained(directory):
@@ -95,7 +95,7 @@ def run(session: Session, job: Job) -> None:
     ]
     if pattern.direction == "write" and not access.direct:
         options.append(f"--fdatasync={pattern.depth}")
-    session.send(Phase("warming up", interval))
+    session.send(StateChange("warming up", interval))
     # fio's reports are running totals. The first ends the warm-up, and each later one an iteration.
     steps: list[Timed] = []
     stops, restarts = Stops(), 0
@@ -112,7 +112,7 @@ def run(session: Session, job: Job) -> None:
                 if last:
                     work, milliseconds = (now[key] - last[key] for key in ("io_bytes", "runtime"))
                     steps.append(Timed(work, milliseconds / 1000))
-                session.send(steps[-1] if last else Phase("measuring"))
+                session.send(steps[-1] if last else StateChange("measuring"))
                 last = now
                 if len(steps) == wanted:
                     break

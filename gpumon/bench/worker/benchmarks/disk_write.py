@@ -7,15 +7,15 @@ from typing import Callable
 
 from ..failures import wrong_output
 from ..measure import Pace, Workload, measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from .scratch import BLOCK_BYTES, Scratch, explained
 
 # Long iterations, or the figure would be that of one sync's latency.
 _PACE = Pace(0.5, 0.5, 0.25, 3.0)
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     directory = job.options["directory"]
     with explained(directory):
         scratch = Scratch(directory, session.setup.memory_bytes)

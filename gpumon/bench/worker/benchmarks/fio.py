@@ -17,7 +17,7 @@ MISSING = skipped(
 )
 
 
-class Access(NamedTuple):
+class IoMethod(NamedTuple):
     engine: str
     direct: bool
 
@@ -27,9 +27,9 @@ def is_installed() -> bool:
 
 
 def reports(
-    descriptor: int, access: Access, options: Sequence[str]
+    descriptor: int, access: IoMethod, options: Sequence[str]
 ) -> Generator[dict[str, Any], None, None]:
-    """Each report of one fio job on an open file. Closing the generator ends fio."""
+    """Run one fio job on an open file, and yield its reports. Closing the generator ends fio."""
     command = [
         "fio",
         "--output-format=json",
@@ -42,7 +42,7 @@ def reports(
         f"--direct={access.direct:d}",
         *options,
     ]
-    said: list[str] = []
+    messages: list[str] = []
     process = subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -58,37 +58,40 @@ def reports(
             assert process.stdout
             document: list[str] = []
             for line in process.stdout:
-                (document if document or line == "{\n" else said).append(line)
+                (document if document or line == "{\n" else messages).append(line)
                 if document and line == "}\n":
                     (report,) = json.loads("".join(document))["jobs"]
                     document.clear()
                     if not report["error"]:
                         yield report
             if process.wait():
-                raise _explain(said, process.returncode)
+                raise _explain(messages, process.returncode)
         finally:
             process.kill()
 
 
-def _explain(said: list[str], code: int) -> Failure:
-    lines = [line.strip() for line in said if line.strip() and not line.startswith("note:")]
+def _explain(messages: list[str], code: int) -> Failure:
+    lines = [line.strip() for line in messages if line.strip() and not line.startswith("note:")]
     if any("verify failed" in line or line.startswith("verify:") for line in lines):
         return wrong_output("what fio read back differs from what it wrote")
     what = lines[0][:300].rstrip(".") if lines else f"exit code {code}"
     return failed("io_error", f"fio failed: {what}.")
 
 
-def check(descriptor: int, access: Access, options: Sequence[str]) -> None:
+def check(descriptor: int, access: IoMethod, options: Sequence[str]) -> None:
     """Write a little with checksums, and read it back."""
     verifying = ["--size=8m", "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0"]
     if not list(reports(descriptor, access, [*options, *verifying])):
         raise failed("io_error", "fio gave no report.", "It must be version 3 or newer.")
 
 
-def find_access(descriptor: int) -> Access:
-    """A listed engine may still not load, and many containers forbid its system calls."""
+def find_access(descriptor: int) -> IoMethod:
+    """Try I/O engines, with and without direct I/O, and return the first way that works.
+
+    An engine that fio lists may still not load, and many containers forbid its system calls.
+    """
     engines = ("libaio", "posixaio") if sys.platform == "linux" else ("posixaio",)
-    *others, last = (Access(engine, direct) for direct in (True, False) for engine in engines)
+    *others, last = (IoMethod(engine, direct) for direct in (True, False) for engine in engines)
     trial = ["--rw=write", "--bs=1m", "--iodepth=4"]
     for access in others:
         try:

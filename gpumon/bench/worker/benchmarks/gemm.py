@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from ..devices.base import Device
+from ..devices.base import TorchDevice
 from ..devices.torch_build import version_pair
 from ..failures import failed, unsupported
 from ..measure import Workload, measure
-from ..protocol import Described, Job, Noted, Phase
-from ..session import Session
+from ..protocol import BenchJob, Described, Noted, StateChange
+from ..session import WorkerSession
 from ..sizes import Shape, cube, largest_side, product_fits
 from .matmul import PRECISIONS, Product
 
@@ -25,18 +25,18 @@ _DEFAULT_PRECISIONS = ("bf16", "fp16", "fp32")
 _CLEARLY_FASTER = 1.3
 
 
-def _lacks(device: Device, precision: str) -> str | None:
+def _lacks(device: TorchDevice, precision: str) -> str | None:
     if precision.startswith("fp8") and version_pair(torch.__version__) < (2, 5):
         return device.lacks("fp8") or f"fp8 needs torch 2.5; this is {torch.__version__}."
     return device.lacks(precision.partition("-")[0])
 
 
-def _fits(device: Device, precision: str, shape: Shape) -> bool:
+def _fits(device: TorchDevice, precision: str, shape: Shape) -> bool:
     return product_fits(precision, shape, device.free_bytes())
 
 
-def _climb(device: Device, precision: str, highest: int) -> tuple[int, float]:
-    """The largest power of two whose call is short enough, and the operations a second there.
+def _climb(device: TorchDevice, precision: str, highest: int) -> tuple[int, float]:
+    """Return the largest power-of-two side whose call is short enough, and the speed there.
 
     Going up from a small size means that no call is ever long, however slow the device.
     """
@@ -56,8 +56,11 @@ def _climb(device: Device, precision: str, highest: int) -> tuple[int, float]:
             return side, speed
 
 
-def _fastest(device: Device, highest: int) -> tuple[str, int, float]:
-    """A GTX 1660 has fp16 and a Graviton has bf16, yet fp32 may beat either: so try them."""
+def _fastest(device: TorchDevice, highest: int) -> tuple[str, int, float]:
+    """Try the default precisions, and return the fastest with its side and speed.
+
+    A GTX 1660 has fp16 and a Graviton has bf16, yet fp32 may beat either.
+    """
     trials = [
         (precision, *_climb(device, precision, highest))
         for precision in _DEFAULT_PRECISIONS
@@ -67,7 +70,9 @@ def _fastest(device: Device, highest: int) -> tuple[str, int, float]:
     return next(trial for trial in trials if trial[2] * _CLEARLY_FASTER >= best)
 
 
-def _refuse_unless_possible(device: Device, precision: str, shape: Shape, speed: float) -> None:
+def _refuse_unless_possible(
+    device: TorchDevice, precision: str, shape: Shape, speed: float
+) -> None:
     multiple = PRECISIONS[precision].multiple
     if any(side % multiple for side in shape[:3]):
         raise unsupported(f"{precision} needs sides that are multiples of {multiple}.")
@@ -87,8 +92,8 @@ def _refuse_unless_possible(device: Device, precision: str, shape: Shape, speed:
         )
 
 
-def _choose(device: Device, asked: str | None, highest: int) -> tuple[str, int, float]:
-    """The precision, the side that suits the device, and the operations a second there."""
+def _choose(device: TorchDevice, asked: str | None, highest: int) -> tuple[str, int, float]:
+    """Return the precision, the side that suits the device, and the operations a second there."""
     if asked is None:
         return _fastest(device, highest)
     if reason := _lacks(device, asked):
@@ -103,12 +108,14 @@ def _choose(device: Device, asked: str | None, highest: int) -> tuple[str, int, 
         raise
 
 
-def chosen(session: Session, asked: str | None, highest: int = FULL_SIZE) -> tuple[str, int, float]:
-    """Made once in a worker."""
+def chosen(
+    session: WorkerSession, asked: str | None, highest: int = FULL_SIZE
+) -> tuple[str, int, float]:
+    """Return the precision, side and speed for this device, trying them only once per worker."""
     return session.keep(f"gemm {asked} {highest}", lambda: _choose(session.device, asked, highest))
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     device = session.device
     size, sides, sweep = (job.options.get(name) for name in ("size", "shape", "sweep"))
     # The points of a sweep share one choice, or they would not lie on one curve.
@@ -123,7 +130,7 @@ def run(session: Session, job: Job) -> None:
     shape = shape._replace(batch=layout.get("batch", 1))
     expected = min(shape.operations / speed, _LONGEST_CALL_SECONDS)
     session.send(Described(precision, parameters))
-    session.send(Phase("preparing", expected))
+    session.send(StateChange("preparing", expected))
     _refuse_unless_possible(device, precision, shape, speed)
     if layout and not PRECISIONS[precision].general:
         raise unsupported(f"torch has {precision} only for one product, with B transposed (nt).")

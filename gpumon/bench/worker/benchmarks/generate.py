@@ -8,8 +8,8 @@ import torch
 
 from ..failures import wrong_output
 from ..measure import Workload, measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from ..sizes import MIB
 from .bandwidth import buffer_bytes
 from .tiles import ELEMENT_BYTES
@@ -29,7 +29,7 @@ def workload(device: torch.device, distribution: str, size: int) -> Workload:
     previous = torch.zeros(64, device=device)
 
     def verify() -> None:
-        found_deviation, found_mean = (each.item() for each in torch.std_mean(out))
+        found_deviation, found_mean = (statistic.item() for statistic in torch.std_mean(out))
         if not (abs(found_mean - mean) <= allowed and abs(found_deviation - deviation) <= allowed):
             raise wrong_output(f"the numbers do not follow a {distribution} distribution")
         if torch.equal(out[:64], previous):
@@ -41,7 +41,7 @@ def workload(device: torch.device, distribution: str, size: int) -> Workload:
     return Workload(distribution, parameters, size, call, lambda: out.fill_(math.nan), verify)
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     usual = _GPU_BUFFER_BYTES if session.on_gpu else _CPU_BUFFER_BYTES
     size = buffer_bytes(session.device.free_bytes(), None, 1, usual)

@@ -7,12 +7,12 @@ from dataclasses import replace
 import torch
 
 from ..measure import measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from . import bandwidth
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     pattern, how_many = job.variant.split("-")
     threads = session.setup.cores if how_many == "all" else 1

@@ -11,8 +11,8 @@ import torch
 from ..devices.cpu import time_on_host
 from ..failures import wrong_output
 from ..measure import Pace, Workload, measure
-from ..protocol import Job, Noted
-from ..session import Session
+from ..protocol import BenchJob, Noted
+from ..session import WorkerSession
 from ..sizes import MIB
 from . import networks
 
@@ -46,7 +46,7 @@ _NETWORKS = {
 
 
 def percentiles(seconds: Sequence[float]) -> dict[str, float]:
-    """By nearest rank, so that each is a latency that really occurred."""
+    """Return latency percentiles by nearest rank, so that each one really occurred."""
     ranked = sorted(seconds)
     return {
         f"latency_p{percent}_ms": 1000 * ranked[math.ceil(percent * len(ranked) / 100) - 1]
@@ -87,7 +87,7 @@ class Serving:
 
 
 @torch.no_grad()
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     device = session.device
     precision = "fp16" if session.on_gpu and not device.lacks("fp16") else "fp32"

@@ -9,8 +9,8 @@ from typing import Callable
 import torch
 
 from ..failures import failed, wrong_output
-from ..protocol import Job, Noted, Phase, Timed
-from ..session import Session
+from ..protocol import BenchJob, Noted, StateChange, Timed
+from ..session import WorkerSession
 from ..stops import unstopped
 
 _MIB = 2**20
@@ -36,7 +36,7 @@ def _signed(word: int) -> int:
 
 
 def _patterns(words: int, device: torch.device) -> dict[str, Pattern]:
-    """In pairs, each of which puts both a one and a zero in every bit."""
+    """Return the test patterns. Each pair of them puts both a one and a zero in every bit."""
     scrambled = torch.arange(words, dtype=torch.int64, device=device).mul_(_SCRAMBLE)
 
     def address(out: torch.Tensor, block: int) -> torch.Tensor:
@@ -50,7 +50,7 @@ def _patterns(words: int, device: torch.device) -> dict[str, Pattern]:
     }
 
 
-def _room(session: Session, free: int) -> int:
+def _room(session: WorkerSession, free: int) -> int:
     if (gpu := session.setup.gpu) is None:
         return min(int(_CPU_SHARE * free), _MOST_CPU_BYTES)
     return int(free * (_UNIFIED_SHARE if gpu.memory_shared else _GPU_SHARE))
@@ -70,19 +70,19 @@ def _allocate(like: torch.Tensor, count: int) -> list[torch.Tensor]:
 
 
 def _describe_damage(block: torch.Tensor, expected: torch.Tensor, start: int, name: str) -> str:
-    found, wanted = block.cpu(), expected.cpu()
-    wrong = (found != wanted).nonzero().flatten()
+    actual, wanted = block.cpu(), expected.cpu()
+    wrong = (actual != wanted).nonzero().flatten()
     if not len(wrong):
         return f"the {name} pattern read back wrong once, {start // _MIB} MiB into the test"
     first = int(wrong[0])
-    bits = (int(found[first]) ^ int(wanted[first])) % 2**64
+    bits = (int(actual[first]) ^ int(wanted[first])) % 2**64
     return (
         f"the {name} pattern read back wrong at byte {start + first * _WORD_BYTES:#x} of the test "
         f"(bits {bits:#018x}; wrong words in that block: {len(wrong)})"
     )
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     device = session.device.torch_device
     free = session.device.free_bytes()
     room = _room(session, free)
@@ -95,7 +95,7 @@ def run(session: Session, job: Job) -> None:
     blocks = _allocate(expected, room // block_bytes - _SCRATCH_BLOCKS)
     tested = len(blocks) * block_bytes
     session.send(Noted({"tested_bytes": tested, "free_bytes": free}))
-    session.send(Phase("measuring", 1.0))
+    session.send(StateChange("measuring", 1.0))
 
     def test(name: str, pattern: Pattern) -> float:
         began = time.perf_counter()

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from ..failures import failed
-from ..session import Session
+from ..session import WorkerSession
 
 CLASSES = 10
 MLP_WIDTH = 1024
@@ -16,8 +16,8 @@ VOCABULARY = 4096
 _TRANSFORMER_WIDTH = 512
 
 
-def batch_size(session: Session, on_gpu: int, on_cpu: int, sample_bytes: int) -> int:
-    """The usual batch, halved until it takes at most half of the free memory."""
+def batch_size(session: WorkerSession, on_gpu: int, on_cpu: int, sample_bytes: int) -> int:
+    """Return the usual batch size, halved until it takes at most half of the free memory."""
     batch = on_gpu if session.on_gpu else on_cpu
     room = session.device.free_bytes() // 2
     while batch * sample_bytes > room:
@@ -53,7 +53,7 @@ class _Residual(nn.Module):
 
 
 def convolutional() -> nn.Module:
-    """A residual network of four blocks."""
+    """Build a residual network of four blocks."""
     return nn.Sequential(
         _convolution(3, 64, 7, 2),
         nn.ReLU(),
@@ -66,7 +66,7 @@ def convolutional() -> nn.Module:
 
 
 def transformer() -> nn.Module:
-    """An encoder of four layers."""
+    """Build a transformer encoder of four layers."""
     width = _TRANSFORMER_WIDTH
     layers = (nn.TransformerEncoderLayer(width, 8, 4 * width, batch_first=True) for _ in range(4))
     return nn.Sequential(nn.Embedding(VOCABULARY, width), *layers)

@@ -8,8 +8,8 @@ import torch
 
 from ..failures import wrong_output
 from ..measure import Workload, measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from ..sizes import MIB
 from . import tiles
 from .bandwidth import buffer_bytes
@@ -17,7 +17,7 @@ from .bandwidth import buffer_bytes
 _BUFFER_BYTES = 256 * MIB
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     sender, receiver = (session.open_gpu(member) for member in session.members)
     free = min(sender.free_bytes(), receiver.free_bytes())
     size = buffer_bytes(free, job.options.get("buffer_bytes"), 1, _BUFFER_BYTES)

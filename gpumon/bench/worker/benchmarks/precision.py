@@ -7,8 +7,8 @@ import hashlib
 import torch
 
 from ..measure import Workload, measure
-from ..protocol import Job, Noted
-from ..session import Session
+from ..protocol import BenchJob, Noted
+from ..session import WorkerSession
 from ..sizes import Shape
 from . import gemm
 from .matmul import Product
@@ -18,7 +18,7 @@ _ON_GPU, _ON_CPU = Shape(4096, 4096, 512), Shape(256, 256, 128)
 _SEED = 1
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     precision = gemm.chosen(session, job.variant, gemm.SMALLEST_SIZE)[0]
     shape = _ON_GPU if session.on_gpu else _ON_CPU
     torch.manual_seed(_SEED)

@@ -14,8 +14,8 @@ from typing import Any, Callable, NamedTuple
 from ..failures import failed, wrong_output
 from ..fork_pool import forked
 from ..measure import Pace, Workload, measure
-from ..protocol import Job, Noted
-from ..session import Session
+from ..protocol import BenchJob, Noted
+from ..session import WorkerSession
 from ..stops import unstopped
 
 _STEPS, _FACTOR, _MODULUS = 20_000, 48_271, 2**31 - 1
@@ -28,31 +28,31 @@ _ALL_CORES_PACE = Pace(0.2, 0.2, 0.1, 1.0)
 _ALONE_SECONDS = 0.3
 
 
-class Kernel(NamedTuple):
+class CpuTask(NamedTuple):
     # Operations or bytes in one call.
     work: int
     call: Callable[[], Any]
     correct: Callable[[Any], bool]
 
 
-def _arithmetic() -> Kernel:
+def _arithmetic() -> CpuTask:
     def call() -> int:
         value, factor, modulus = 1, _FACTOR, _MODULUS
         for _ in range(_STEPS):
             value = value * factor % modulus
         return value
 
-    return Kernel(2 * _STEPS, call, lambda value: value == pow(_FACTOR, _STEPS, _MODULUS))
+    return CpuTask(2 * _STEPS, call, lambda value: value == pow(_FACTOR, _STEPS, _MODULUS))
 
 
-def _sha256() -> Kernel:
-    return Kernel(
-        len(_HASHED), lambda: hashlib.sha256(_HASHED).hexdigest(), lambda found: found == _DIGEST
+def _sha256() -> CpuTask:
+    return CpuTask(
+        len(_HASHED), lambda: hashlib.sha256(_HASHED).hexdigest(), lambda output: output == _DIGEST
     )
 
 
-def _compress() -> Kernel:
-    """Made-up words, a few of them common, which shrink about as prose does."""
+def _compress() -> CpuTask:
+    """Make the compression work, on made-up words that shrink about as much as prose does."""
     chance = random.Random(0)
     letters = "abcdefghijklmnopqrstuvwxyz"
     words = ["".join(chance.choices(letters, k=2 + rank % 8)) for rank in range(4000)]
@@ -65,14 +65,14 @@ def _compress() -> Kernel:
         except zlib.error:
             return False
 
-    return Kernel(len(text), lambda: zlib.compress(text, 6), correct)
+    return CpuTask(len(text), lambda: zlib.compress(text, 6), correct)
 
 
 KERNELS = {"arithmetic": _arithmetic, "sha256": _sha256, "compress": _compress}
 
 
-def _serve(kernel: Kernel, line: Connection) -> None:
-    """A number asks for that many calls, and None for whether the last one was right."""
+def _serve(kernel: CpuTask, line: Connection) -> None:
+    """Answer the parent: a number asks for that many calls, and None asks to verify the last."""
     output = None
     while True:
         if (calls := line.recv()) is None:
@@ -100,12 +100,12 @@ def _time(lines: Sequence[Connection], calls: int) -> float:
     return time.perf_counter() - began
 
 
-def _rate_alone(kernel: Kernel, line: Connection) -> float:
+def _rate_alone(kernel: CpuTask, line: Connection) -> float:
     calls = max(1, round(_ALONE_SECONDS / _time([line], 3) * 3))
     return kernel.work * calls / _time([line], calls)
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert job.variant is not None
     kernel = KERNELS[job.variant]()
     on_all = job.options["all_cores"]

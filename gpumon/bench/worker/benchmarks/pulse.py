@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from itertools import cycle
 
-from ..protocol import Described, Job, Phase, Timed
-from ..session import Session
+from ..protocol import BenchJob, Described, StateChange, Timed
+from ..session import WorkerSession
 from ..sizes import cube
 from . import gemm
 from .matmul import Product
@@ -17,7 +17,7 @@ _ROUND_SECONDS = sum(_PERIODS)
 
 
 def _period_at(moment: float) -> tuple[float, float]:
-    """The start and the length of the first step after `moment`."""
+    """Return the start and the length of the first load step after `moment`."""
     start = moment // _ROUND_SECONDS * _ROUND_SECONDS
     for period in cycle(_PERIODS):
         if start > moment:
@@ -26,7 +26,7 @@ def _period_at(moment: float) -> tuple[float, float]:
     return start, period
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     device = session.device
     precision, side, _ = gemm.chosen(session, None)
     product = Product(device, precision, cube(side))
@@ -34,7 +34,7 @@ def run(session: Session, job: Job) -> None:
     call_seconds = device.time(product.multiply, 1)
     product.verify()
     session.line_up()
-    session.send(Phase("measuring", call_seconds))
+    session.send(StateChange("measuring", call_seconds))
     until = time.monotonic() + (job.seconds or 0)
     while True:
         product.clear()

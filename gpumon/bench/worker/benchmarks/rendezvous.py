@@ -38,12 +38,12 @@ class World(NamedTuple):
 
 
 def on_this_node(descriptor: int, rank: int, size: int) -> World:
-    """Through a nameless file, so that no port is opened to the network."""
+    """Let the ranks meet through a nameless file, so that no network port is opened."""
     return World(dist.FileStore(f"/dev/fd/{descriptor}", size), rank, size, 1)
 
 
 def across_nodes(launch: dict[str, Any], backend: str, local_rank: int, local_size: int) -> World:
-    """Each launched gpumon brings `local_size` ranks, which need not be the same number."""
+    """Let the ranks meet over TCP. Each gpumon process brings its own number of them."""
     address, port, process = launch["address"], launch["port"], launch["rank"]
     hosts_store = launch["hosts_store"] and not local_rank
     try:

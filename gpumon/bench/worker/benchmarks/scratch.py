@@ -33,7 +33,7 @@ def file_system(directory: str, mounts: Path = Path("/proc/self/mounts")) -> str
     for line in lines:
         _, point, kind, *_ = line.split(" ")
         kinds[Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point))] = kind
-    return next((kinds[each] for each in (real, *real.parents) if each in kinds), None)
+    return next((kinds[ancestor] for ancestor in (real, *real.parents) if ancestor in kinds), None)
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def explained(directory: str) -> Iterator[None]:
 
 
 class Scratch:
-    """It has no name, so the kernel removes it however the worker ends, SIGKILL included."""
+    """A temporary file with no name, which the kernel removes however the worker ends."""
 
     def __init__(self, directory: str, memory_bytes: int) -> None:
         kind = file_system(directory)
@@ -92,7 +92,7 @@ class Scratch:
         self.sync()
 
     def reads_back(self) -> bool:
-        """Whether the first, a middle and the last block come back from the disk as written."""
+        """Return whether three sample blocks come back from the disk as they were written."""
         if hasattr(os, "posix_fadvise"):
             os.posix_fadvise(self.file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return self.blocks > 0 and all(

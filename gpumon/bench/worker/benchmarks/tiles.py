@@ -11,7 +11,7 @@ TILE_ELEMENTS = 1_048_573
 
 
 def new_tile(device: torch.device) -> torch.Tensor:
-    """Small whole numbers that add up to one: every sum of them is exact in fp32, in any order."""
+    """Make a tile of small whole numbers that add up to one. Any sum of them is exact in fp32."""
     half = torch.randint(-64, 65, (TILE_ELEMENTS // 2,), dtype=torch.float32)
     values = torch.cat([half, -half, torch.ones(1)])
     return values[torch.randperm(TILE_ELEMENTS)].to(device)

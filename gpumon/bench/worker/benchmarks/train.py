@@ -8,8 +8,8 @@ import torch
 
 from ..failures import wrong_output
 from ..measure import Workload, measure
-from ..protocol import Job, Noted
-from ..session import Session
+from ..protocol import BenchJob, Noted
+from ..session import WorkerSession
 from . import networks
 
 _LEARNING_RATE = 0.01
@@ -46,7 +46,7 @@ class Training:
             raise wrong_output(f"the loss went from {self.first_loss:.3g} to {loss:.3g}, not down")
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     device = session.device
     precision = "fp32" if device.lacks("tf32") else "tf32"
     device.allow_tf32(precision == "tf32")

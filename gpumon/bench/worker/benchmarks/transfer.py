@@ -15,8 +15,8 @@ from ..devices import pci
 from ..devices.cuda import Cuda
 from ..failures import wrong_output
 from ..measure import Workload, measure
-from ..protocol import Job
-from ..session import Session
+from ..protocol import BenchJob
+from ..session import WorkerSession
 from ..sizes import MIB
 from . import tiles
 from .bandwidth import Kernel, buffer_bytes
@@ -67,7 +67,7 @@ def _one_way(device: Cuda, count: int, pinned: bool, to_device: bool) -> Kernel:
     )
 
 
-def workload(session: Session, job: Job) -> Workload:
+def workload(session: WorkerSession, job: BenchJob) -> Workload:
     device = session.device
     assert job.variant is not None and isinstance(device, Cuda)
     direction, memory = job.variant.split("-")
@@ -95,7 +95,7 @@ def workload(session: Session, job: Job) -> Workload:
     )
 
 
-def run(session: Session, job: Job) -> None:
+def run(session: WorkerSession, job: BenchJob) -> None:
     assert session.setup.gpu
     with _beside(session.setup.gpu.pci_bus_id):
         measure(session, job, workload(session, job))

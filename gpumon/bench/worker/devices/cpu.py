@@ -24,7 +24,7 @@ def time_on_host(call: Callable[[], object], repeats: int) -> float:
 
 
 def limit_threads(most: int) -> None:
-    """torch counts the machine's cores, and a cgroup's quota would throttle that many threads."""
+    """Limit torch to the usable cores. By itself it ignores a cgroup's quota."""
     if torch.get_num_threads() > most:
         torch.set_num_threads(most)
 

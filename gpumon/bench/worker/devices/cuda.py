@@ -21,8 +21,8 @@ torch_cuda: Any = torch.cuda
 
 
 def _hosts_available_bytes() -> int | None:
-    found = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
-    return int(found[1]) * 1024 if found else None
+    match = re.search(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
+    return int(match[1]) * 1024 if match else None
 
 
 class Cuda:
@@ -62,7 +62,7 @@ class Cuda:
         return torch_build.would_not_start(self._build, self._driver_cuda, error)
 
     def _ordinal(self, gpu: GpuSpec) -> int:
-        """The number that CUDA gives the GPU; NVML's index may be another GPU's."""
+        """Return the number that CUDA gives the GPU, which may differ from NVML's index."""
         place, uuid = gpu.place, gpu.uuid or ""
         # torch need not report the same UUID as NVML for a MIG instance or a Jetson.
         if place is not None and not uuid.startswith("GPU-"):
@@ -116,7 +116,10 @@ class Cuda:
         return free if available is None else self._free_when_shared(free, available)
 
     def _free_when_shared(self, free: int, available: int) -> int:
-        """CUDA counts the page cache as used, although the kernel gives it up when asked."""
+        """Return the free memory of a GPU that shares the host's.
+
+        CUDA counts the page cache as used, although the kernel gives it up when asked.
+        """
         return available
 
     def time(self, call: Callable[[], object], repeats: int) -> float:
@@ -151,14 +154,14 @@ class Cuda:
         return torch.empty(count, pin_memory=True)
 
     def reaches(self, other: Cuda) -> bool:
-        """Whether a copy to `other` goes straight there, and not through the host's memory."""
+        """Return whether a copy to `other` goes straight there, and not through host memory."""
         mine, theirs = self.torch_device.index, other.torch_device.index
         return bool(torch_cuda.can_device_access_peer(mine, theirs))
 
     def overlapped(
         self, first: Callable[[], object], second: Callable[[], object], blocking: bool
     ) -> Callable[[], None]:
-        """One call that runs both at once. Calls that block the host need a thread as well."""
+        """Return a function that runs both calls at once, using a thread if they block the host."""
         main, side = torch_cuda.current_stream(), torch_cuda.Stream()
         helper = ThreadPoolExecutor(1)
 

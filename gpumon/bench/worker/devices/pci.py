@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 def address(bus_id: str) -> tuple[int, int, int]:
-    """Domain, bus and device. Raises ValueError for anything else."""
+    """Parse a PCI address into its domain, bus and device, or raise ValueError."""
     domain, bus, device = (int(part, 16) for part in bus_id.partition(".")[0].split(":"))
     return domain, bus, device
 

@@ -69,7 +69,7 @@ class Rocm(Cuda):
         )
 
     def _free_when_shared(self, free: int, available: int) -> int:
-        """ROCm tells what each GPU may borrow, whether or not the host has that for all of them."""
+        """Return this GPU's share of free host memory. ROCm offers all of it to every GPU."""
         return min(free, available // int(torch._C._cuda_getDeviceCount()))
 
     def _identify(self, ordinal: int) -> None:
@@ -81,7 +81,10 @@ class Rocm(Cuda):
 
     @cached_property
     def _runs_tf32(self) -> bool:
-        """By trial, since only hipBLASLt has it, and torch may choose another library."""
+        """Whether a trial product really uses tf32.
+
+        Only hipBLASLt has it, and torch may not use that.
+        """
         identity = torch.eye(_TRIAL_SIDE, device=self.torch_device)
         too_fine = torch.full_like(identity, 1 + 2**-20)
         self.allow_tf32(True)

@@ -73,8 +73,8 @@ def rocm_would_not_start(error: str) -> Failure:
     )
 
 
-def is_ahead(build: Build, driver_cuda: str | None) -> bool:
-    """Within one major version, CUDA runs on older drivers."""
+def needs_newer_driver(build: Build, driver_cuda: str | None) -> bool:
+    """Return whether torch is built for a newer major version of CUDA than the driver has."""
     return bool(
         driver_cuda and build.cuda and version_pair(build.cuda)[0] > version_pair(driver_cuda)[0]
     )
@@ -91,7 +91,7 @@ def driver_too_old(build: Build, driver_cuda: str | None) -> Failure:
 
 def would_not_start(build: Build, driver_cuda: str | None, error: str) -> Failure:
     # A compat package bridges major versions, so they are only blamed once starting has failed.
-    if is_ahead(build, driver_cuda) or "too old" in error or "insufficient" in error:
+    if needs_newer_driver(build, driver_cuda) or "too old" in error or "insufficient" in error:
         return driver_too_old(build, driver_cuda)
     return failed(
         "cuda_failed",
