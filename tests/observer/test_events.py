@@ -137,7 +137,7 @@ def test_the_row_why_the_check_and_the_metrics_agree_on_a_slow_rank():
     (health,) = (family for family in families if family.name == "gpumon_gpu_health")
     alarms = {
         finding.gpu
-        for finding in evidence.findings()
+        for finding in evidence.findings(board.gpus, None, snapshots[-1].time)
         if finding.rule == "clock" and finding.is_alarm
     }
     check = [index in alarms for index in range(4)]

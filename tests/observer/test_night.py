@@ -55,7 +55,7 @@ def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine
     (tmp_path / "dev/nvidia0").write_bytes(b"x")
     (tmp_path / "train.py").write_text(JOB)
     with receiver() as (url, messages):
-        words = ["log", "--output", "night.jsonl.gz", "--stall-seconds", "20", "--on", "all"]
+        words = ["log", "--output", "night.jsonl.gz", "--stall-seconds", "30", "--on", "all"]
         words += ["--notify", url, "--exec", "cat >>events", "--", sys.executable, "train.py"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with subprocess.Popen([*GPUMON, *words], cwd=tmp_path, text=True, **pipes) as log:
@@ -74,7 +74,7 @@ def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine
             arrives("stuck")
             scene.set("gpu", **WORKING)
             arrives("resumed")
-            scene.raise_xid(0, 31)
+            scene.add_xid(0, 31)
             arrives("fault")
             scene.remove_process(0, pid)
             summary = log.communicate("\n", timeout=60)[1]
@@ -108,7 +108,7 @@ def test_watch_follows_one_job_and_sums_it_up(machine, tmp_path):
                 assert watch.poll() is None
             time.sleep(1)
             scene.remove_process(2, theirs.pid)
-            scene.raise_xid(2, 31)
+            scene.add_xid(2, 31)
             time.sleep(1)
             scene.remove_process(1, mine.pid)
             *events, summary = map(json.loads, watch.communicate(timeout=60)[0].splitlines())
@@ -134,7 +134,7 @@ def test_the_dashboard_rings_and_a_receiver_that_hangs_delays_nothing(machine, t
     with Terminal([*GPUMON, "--bell", "--exec", f"echo $$ >>{pids}; exec sleep 50"]) as terminal:
         terminal.wait_for("Utilization")
         for count, code in enumerate((31, 13), 1):
-            scene.raise_xid(0, code)
+            scene.add_xid(0, code)
             terminal.wait_for(lambda _, count=count: terminal.output.count(b"\a") >= count)
         terminal.press("e")
         terminal.wait_for("Xid 13")

@@ -24,6 +24,7 @@ _ACTIVITIES: dict[Activity, re.Pattern[str]] = {
     "importing": re.compile(r"<frozen importlib"),
 }
 _WAITING = re.compile(r"/(threading|queue|selectors|subprocess|connection|synchronize)\.py$")
+_PLUMBING = re.compile(r"(^|\.)(_|wrap)")
 _MOST_PLACES, _MOST_FRAMES, _LONGEST_TEXT = 3, 25, 120
 _LARGEST_SOURCE_BYTES = 2**22
 
@@ -52,7 +53,7 @@ def _driving_thread(samples: Counter[Stack]) -> Counter[Stack]:
     """Return the main thread's samples, or other threads' if the main one only waits for them."""
     main, others = Counter[Stack](), Counter[Stack]()
     for stack, count in samples.items():
-        if stack[0].function != "_bootstrap" or not stack[0].file.endswith("threading.py"):
+        if not stack[0].file.endswith("threading.py") or "_bootstrap" not in stack[0].function:
             main[stack] = count
         elif _from_first_own(stack):
             others[stack] = count
@@ -81,7 +82,7 @@ def places_of(
     examples: dict[tuple[Frame, Activity], tuple[Stack, str | None]] = {}
     for stack, count in _driving_thread(samples).most_common():
         depth = max((i for i, frame in enumerate(stack) if _is_own(frame)), default=len(stack) - 1)
-        calls = (f.function for f in stack[depth + 1 :] if not f.function.startswith(("wrap", "_")))
+        calls = (f.function for f in stack[depth + 1 :] if not _PLUMBING.search(f.function))
         counts[key := (stack[depth], _activity(stack, is_asleep))] += count
         examples.setdefault(key, (stack, next(calls, None)))
     places: list[Place] = []

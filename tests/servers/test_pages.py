@@ -1,0 +1,151 @@
+"""Pages written from vLLM's and SGLang's source, and servers that misbehave."""
+
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from gpumon.diagnosis.diagnose import diagnose
+from gpumon.observer.observer import Observer
+from gpumon.report.jobs import job_document
+from gpumon.telemetry.job_readings import Server
+from gpumon.telemetry.servers import client
+from gpumon.telemetry.servers.kinds import kind_named
+from gpumon.telemetry.servers.rates import ServerRates
+from gpumon.telemetry.servers.reader import with_server
+from tests.diagnosis.cases import window
+from tests.diagnosis.test_rules import ASLEEP, gpu
+
+DECODING = gpu(99, 70, 6, 80, 500)
+SERVER = Server("vllm", "m", 1000, 9000, 8, 0, 40, stalled_seconds=0)
+
+
+def vllm_page(second, cache="kv_cache_usage_perc"):
+    figures = {
+        "generation_tokens_total": 740 * second,
+        "prompt_tokens_total": 4550 * second,
+        "num_requests_running": 4,
+        "num_requests_waiting": 20,
+        "time_to_first_token_seconds_sum": 4.8 * second,
+        "time_to_first_token_seconds_count": 2 * second,
+    }
+    return "".join(
+        f'# HELP vllm:{name} Words.\nvllm:{name}{{engine="{engine}",model_name="big"}} {value}\n'
+        for engine in (0, 1)
+        for name, value in {**figures, cache: 0.5 + 0.49 * engine}.items()
+    )
+
+
+def sglang_page(second, prefix):
+    figures = {"generation_tokens_total": 100 * second, "num_running_reqs": 3, "token_usage": 0.25}
+    return "".join(
+        f'{prefix}{name}{{model_name="big",tp_rank="{rank}"}} {value}\n'
+        for rank in (0, 1)
+        for name, value in figures.items()
+    )
+
+
+def after(name, *pages):
+    rates = ServerRates(kind_named(name))
+    return [rates.add(client.parse(rates.kind, page), 5 * i) for i, page in enumerate(pages)][-1]
+
+
+@pytest.mark.parametrize("cache", ["kv_cache_usage_perc", "gpu_cache_usage_perc"])
+def test_vllms_engines_are_summed_and_the_fullest_cache_counts(cache):
+    server = after("vllm", vllm_page(100, cache), vllm_page(105, cache))
+    assert server == Server("vllm", "big", 1480, 9100, 8, 40, 99, 2.4, stalled_seconds=0)
+
+
+@pytest.mark.parametrize("prefix", ["sglang:", "sglang_"])
+def test_sglangs_ranks_count_once(prefix):
+    server = after("sglang", sglang_page(10, prefix), sglang_page(15, prefix))
+    assert (server.tokens_per_second, server.requests_running, server.kv_cache_percent) == (
+        100,
+        3,
+        25,
+    )
+
+
+def test_a_restart_gives_no_rate_and_tokens_that_stop_are_timed():
+    assert after("vllm", vllm_page(100), vllm_page(1)).tokens_per_second is None
+    assert after("vllm", *[vllm_page(100)] * 6).stalled_seconds == 25
+
+
+@pytest.mark.parametrize(
+    ("card", "changes", "limit", "advice"),
+    [
+        (DECODING, {}, "memory", "--max-num-seqs"),
+        (DECODING, {"requests_waiting": 40, "kv_cache_percent": 99}, "kv_cache", "--max-model-len"),
+        (DECODING, {"requests_waiting": 40, "stalled_seconds": 30}, "stuck", "restart"),
+        (gpu(30, 20, 2, 20, 200), {}, "no_requests", ""),
+        (ASLEEP, {"requests_running": 0}, "no_requests", ""),
+    ],
+)
+def test_a_server_gets_its_own_limits_and_options(card, changes, limit, advice):
+    (diagnosis,) = diagnose(window(with_server(card, replace(SERVER, **changes))))
+    assert diagnosis.limit == limit and advice in (diagnosis.advice or "")
+    assert bool(diagnosis.advice) == bool(advice)
+
+
+def test_a_server_without_requests_is_no_stalled_job_and_its_tokens_are_summed_up():
+    def reading(second):
+        idle = with_server(ASLEEP, replace(SERVER, tokens_per_second=0, requests_running=0))
+        return with_server(DECODING, SERVER) if second <= 100 else idle
+
+    observer = Observer()
+    assert not [event for s in window(reading, seconds=600) for event in observer.add(s)]
+    job = job_document(observer.jobs[0])
+    assert (job["tokens"], job["joules_per_token"]) == (100_000, 1.1)
+
+
+@contextmanager
+def answering(status, body, pause=0):
+    requests = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((time.monotonic(), self.path))
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            with suppress(OSError):
+                for _ in range(100 if pause else 1):
+                    self.wfile.write(body() if callable(body) else body)
+                    time.sleep(pause)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    ("answer", "problem"),
+    [
+        ((401, b""), "needs a key"),
+        ((302, b""), "status 302"),
+        ((200, b"x", 0.2), "no answer within"),
+        ((200, lambda: b"#" * 5 * 2**20), "more than 4 MiB"),
+        ((200, b"\xff<html>vllm:num_requests_running{"), "none of the figures"),
+    ],
+)
+def test_a_server_that_misbehaves_gets_one_line_and_one_request(answer, problem):
+    with answering(*answer) as (url, requests), pytest.raises(client.ServerError, match=problem):
+        client.parse(kind_named("vllm"), client.fetch(f"{url}/metrics"))
+    assert len(requests) == 1
+
+
+def test_a_named_server_is_asked_every_five_seconds_without_a_proxy(machine, gpumon, monkeypatch):
+    machine("h100").add_process(0, 4_200_001, 70_000)
+    with answering(200, lambda: vllm_page(time.monotonic()).encode()) as (url, requests):
+        monkeypatch.setenv("http_proxy", url)
+        (card,) = gpumon("why", "--json", "--seconds", 8, "--server", url).json["gpus"]
+    assert (card["limit"], card["server"]["kind"]) == ("kv_cache", "vllm")
+    (first, path), (second, _) = requests[:2]
+    assert path == "/metrics" and second - first > 4.5
