@@ -8,7 +8,7 @@ from gpumon.compare.reports import read_report
 from gpumon.documents.codec import DocumentError, parse
 from gpumon.errors import UsageError
 from gpumon.health.baselines import is_graded
-from gpumon.telemetry.node import Node, Port
+from gpumon.telemetry.node import NodeSetup, Port
 
 _REMEDY = "Make one with `gpumon check --json > good.json` on a healthy, free node."
 
@@ -36,7 +36,7 @@ def read_reference(path: Path) -> tuple[tuple[Result, ...], tuple[Port, ...]]:
             for found in documents_in(file, str(path)):
                 place = found.place
                 results += _figures(found)
-                ports = parse(Node, found.document.get("hardware") or {}).ports
+                ports = parse(NodeSetup, found.document.get("hardware") or {}).ports
     except OSError as error:
         raise UsageError(f"Could not read --reference {path}: {error.strerror}.") from error
     except DocumentError as error:

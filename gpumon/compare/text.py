@@ -99,10 +99,10 @@ def _finding_rows(findings: Sequence[Finding]) -> list[list[str]]:
     """What is said of several GPUs in the same words is said once."""
     told: dict[tuple[str, str, bool], list[str]] = {}
     for each in sorted(findings, key=lambda each: each.level != "fail"):
-        rest = f"{each.predicate} {'(Accepted.)' if each.accepted else each.advice or ''}".strip()
-        told.setdefault((each.level, rest, each.predicate != each.message), []).append(
-            str(each.gpu)
-        )
+        # A stored report keeps only the whole message.
+        predicate = each.message.removeprefix(f"GPU {each.gpu} ")
+        rest = f"{predicate} {'(Accepted.)' if each.accepted else each.advice or ''}".strip()
+        told.setdefault((each.level, rest, predicate != each.message), []).append(str(each.gpu))
     rows = []
     for (level, text, of_gpus), gpus in told.items():
         subject = f"Each of GPUs {','.join(gpus)} " if gpus[1:] else f"GPU {gpus[0]} "

@@ -17,8 +17,8 @@ from gpumon.telemetry.readings import Gpu
 _LARGEST_FILE = 2**20
 _ENTRY = re.compile(r"(\w+)(?:\s*[:\s]\s*([0-9]{1,3}|GPU-[\w-]+))?", re.ASCII)
 _OF_THE_LOAD = "output memory hang agreement pulse allreduce pcie_link peer_link fade"
-_OF_THE_NODE = "driver gpu_count xid sxid missing_gpu rdma_port rdma_count"
-# Those that can warn or fail.
+_OF_THE_NODE = "driver gpu_count xid sxid kernel_errors missing_gpu rdma_port rdma_count"
+# The rules that can warn or fail.
 RULE_NAMES = (
     *(rule.name for rule in (sensors.STATE, *sensors.RULES)),
     *(rule.__name__ for rule in host.RULES),
@@ -41,7 +41,7 @@ def parse(text: str, place: str = "--accept") -> Acceptance:
 
 
 def read(path: Path) -> list[Acceptance]:
-    """An entry on each line. What follows a # is a comment."""
+    """Read a file with one accepted finding on each line. What follows a # is a comment."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
@@ -64,4 +64,4 @@ def mark(
         names = (None, str(finding.gpu), uuids.get(finding.gpu, "").lower())
         return finding.is_alarm and any((finding.rule, name) in known for name in names)
 
-    return [replace(each, accepted=is_accepted(each)) for each in findings]
+    return [replace(finding, accepted=is_accepted(finding)) for finding in findings]

@@ -7,24 +7,27 @@ from datetime import datetime, timezone
 from gpumon.bench.results import Result
 from gpumon.health.baseline_store import BaselineStore
 from gpumon.health.grading import grade, save_to_history
-from gpumon.health.rules import sensors, xids
+from gpumon.health.rules import xids
+from gpumon.telemetry import problems
 from gpumon.telemetry.device import ALL_GPUS
 from gpumon.telemetry.readings import Gpu, Snapshot
 
 
 def _new_fault(before: Gpu | None, after: Gpu, since: datetime) -> str | None:
+    """Describe what went wrong with a GPU between two readings, if anything did."""
     if before is None or before.state != "ok":
         return None
     raised = [xid for xid in after.xids or () if xid not in (before.xids or ())]
-    found = [xids.judge(after, raised, datetime.now(timezone.utc), since)]
-    if after.state != "ok":
-        found.append(
-            sensors.STATE.finding(after, sensors.state(sensors.Observation(after)) or "pass")
-        )
-    said = [each.message for each in found if each.level == "fail"]
+    finding = xids.judge(after, raised, datetime.now(timezone.utc), since)
+    faults = [finding.message] if finding.level == "fail" else []
+    if after.state not in ("ok", "denied"):
+        faults.append(f"{after.label} {problems.of_gpu(after).what}")
     if (after.ecc_uncorrected_errors or 0) > (before.ecc_uncorrected_errors or 0):
-        said.append(f"{after.label} had an uncorrected ECC error.")
-    return " ".join(said) or None
+        faults.append(f"{after.label} had an uncorrected ECC error.")
+    for block, count in after.block_uncorrected_errors.items():
+        if count > before.block_uncorrected_errors.get(block, count):
+            faults.append(f"{after.label} had an uncorrected error in its {block} block.")
+    return " ".join(faults) or None
 
 
 def grade_and_keep(
@@ -33,16 +36,22 @@ def grade_and_keep(
     versions: Mapping[str, str | None],
     after: Sequence[Gpu] = (),
 ) -> list[Result]:
-    """`node` is from before the burst. It does without the user's history where that fails."""
+    """Grade a burst's results, mark those of a GPU that had a fault, and try to store them.
+
+    `node` is the snapshot from before the burst, and `after` has the GPUs as they are now.
+    """
     faults = {gpu.index: _new_fault(node.gpu(gpu.index), gpu, node.time) for gpu in after}
 
     def with_fault(result: Result) -> Result:
         indices = list(faults) if result.device == ALL_GPUS else result.device.indices
-        said = " ".join(filter(None, map(faults.get, indices)))
-        if not said:
+        fault = " ".join(filter(None, map(faults.get, indices)))
+        if not fault:
             return result
         return replace(
-            result, gpu_fault=said, level="fail", reason=result.reason and f"{result.reason} {said}"
+            result,
+            gpu_fault=fault,
+            level="fail",
+            reason=result.reason and f"{result.reason} {fault}",
         )
 
     history = BaselineStore.of_user()

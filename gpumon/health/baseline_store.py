@@ -1,4 +1,4 @@
-"""Every device's past bursts: a file a device, and a line a figure."""
+"""The stored history of bursts, with a file for each device and a line for each figure."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _SHORT_SECONDS, _LONG_SECONDS = 5.0, 30.0
 
 
 def cpu_id() -> str:
-    """A home is often shared between nodes, and a CPU has no UUID."""
+    """Return an id for the CPU. It names the host, since nodes often share a home folder."""
     return f"cpu-{os.uname().nodename}"
 
 
@@ -40,7 +40,7 @@ class BaselineStore:
         return cls(user_folder("STATE", "history"))
 
     def usual_speed(self, result: Result) -> float | None:
-        """The median of the device's latest sound figures for the same work."""
+        """Return the median of the device's latest good figures for the same work."""
         kind, now = _kind(result), result.time.timestamp()
         larger = [] if result.device == CPU else skipped_gemm_sizes(result)
         work = kind.pop("parameters")
@@ -56,7 +56,7 @@ class BaselineStore:
         return median(figures[-_COMPARED_FIGURES:]) if figures else None
 
     def keep(self, result: Result, sound: bool, node: Snapshot, torch: str | None) -> bool:
-        """Only a `sound` figure is compared with later. False if it could not be written."""
+        """Store a figure, and return whether that worked. Only a `sound` one is a baseline."""
         if (path := self._path(result)) is None:
             return False
         entry = {
@@ -97,7 +97,7 @@ class BaselineStore:
 
 
 def read_entries(path: Path | None, most_bytes: int = _READ_BYTES) -> Iterator[dict[str, Any]]:
-    """The newest. Lines that are damaged, or of another version, are passed over."""
+    """Yield the entries at the end of a history file, skipping any that cannot be read."""
     lines: list[bytes] = []
     if path:
         with suppress(OSError), path.open("rb") as file:
@@ -113,14 +113,14 @@ def read_entries(path: Path | None, most_bytes: int = _READ_BYTES) -> Iterator[d
 
 
 def _kind(result: Result) -> dict[str, Any]:
-    """What two figures of one device must share to be compared."""
+    """Return what two figures of one device must have in common to be compared."""
     return {
         "benchmark": result.benchmark,
         "variant": result.variant,
         "unit": result.unit,
         "parameters": json.loads(json.dumps(dict(result.parameters))),
         "to": result.device.ends[1] if result.device.is_pair else None,
-        "duration": _duration(sum(each.seconds for each in result.iterations)),
+        "duration": _duration(sum(batch.seconds for batch in result.iterations)),
     }
 
 

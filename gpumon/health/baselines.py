@@ -1,5 +1,6 @@
 """The baselines for a speed (the GPU's siblings, a reference, its own past) and their margins."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 from typing import Literal
@@ -25,7 +26,8 @@ _FLOORS = {
     "half_sustained": {"half_short": 0.65, "half_other_data": 0.7, "half_best": 0.55},
     "copy": {"copy_threshold": 0.8},
 }
-# An SXM board has the power to sustain over half of its peak.
+# An SXM board has the power to sustain over half of its peak, and so has this card of 600 W.
+_WELL_POWERED_CARDS = ("NVIDIA H200 NVL",)
 _FLOOR_OF_PEAK, _SXM_FLOOR_OF_PEAK = 0.25, 0.42
 _FAILS_UNDER_FLOOR = 0.6
 # The percentages of each baseline under which a speed warns, and fails.
@@ -36,6 +38,8 @@ _THRESHOLDS: dict[Baseline, tuple[float, float]] = {
 }
 # A link's speed depends on the host and the topology as much as on the GPU.
 _LINK_WARNS_UNDER = 70
+# Switching ECC on takes less than this from a card's memory.
+_ECC_SHARE_OF_MEMORY = 0.13
 _WORK_PARAMETERS = ("size", "shape", "batch", "transpose", "buffer_bytes", "partition")
 
 
@@ -121,7 +125,17 @@ def sibling_results(result: Result, results: Sequence[Result], gpus: Sequence[Gp
             gpu and (gpu.pcie_max_generation, gpu.pcie_max_width)
         )
 
-    others = [other for other in results if other.device != result.device]
+    def memory_size(of: Result) -> int:
+        gpu = gpu_of(of, gpus)
+        return (gpu and gpu.memory_total_bytes) or 0
+
+    # One name can cover cards with other memory, such as RTX 3080s of 10 and 12 GB.
+    others = [
+        other
+        for other in results
+        if other.device != result.device
+        and math.isclose(memory_size(other), memory_size(result), rel_tol=_ECC_SHARE_OF_MEMORY)
+    ]
     if definition(result.benchmark).scope == "in_turn":
         others = [other for other in others if host_link(other) == host_link(result)]
     # Only an NVSwitch gives every pair the same path. An A100 board does not report its fabric.
@@ -181,7 +195,10 @@ def missed_floor(result: Result, gpu: Gpu | None) -> tuple[float, Level] | None:
     peak_key, key = keys
     if key in model.seen or key not in _FLOORS:
         return None
-    of_peak = model.peak.get(peak_key, 0) * (_SXM_FLOOR_OF_PEAK if model.sxm else _FLOOR_OF_PEAK)
+    is_well_powered = model.sxm or result.name in _WELL_POWERED_CARDS
+    of_peak = model.peak.get(peak_key, 0) * (
+        _SXM_FLOOR_OF_PEAK if is_well_powered else _FLOOR_OF_PEAK
+    )
     floor = max(of_peak, *(share * model.seen.get(name, 0) for name, share in _FLOORS[key].items()))
     if result.mean >= floor:
         return None

@@ -13,7 +13,7 @@ _DESKTOP_NAME = re.compile(r"GeForce|TITAN|Quadro|RTX|Radeon", re.IGNORECASE)
 
 
 def is_sxm(gpu: Gpu) -> bool:
-    """Whether its NVLinks are wired in. A PCIe card's need a bridge, which it may well lack."""
+    """Return whether the GPU is an SXM module, whose NVLinks need no optional bridge."""
     name, model = gpu.name or "", find_model(gpu.name)
     by_id = (gpu.pci_device_id or "").removeprefix("10de:") in _WIRED_IDS.split()
     return not _CARD_NAME.search(name) and bool(
@@ -22,10 +22,11 @@ def is_sxm(gpu: Gpu) -> bool:
 
 
 def is_consumer(gpu: Gpu) -> bool:
-    """These cannot reach each other's memory. A workstation's cards can."""
+    """Return whether this is a gaming card. Those cannot reach each other's memory."""
     return bool(_CONSUMER_NAME.search(gpu.name or ""))
 
 
 def is_desktop(gpu: Gpu) -> bool:
+    """Return whether this is a gaming or workstation card, and not a server's."""
     name = gpu.name or ""
     return bool(_DESKTOP_NAME.search(name)) and "Server" not in name

@@ -9,11 +9,10 @@ from gpumon.bench.catalogue import definition
 from gpumon.bench.results import Result
 from gpumon.health.boards import is_desktop
 from gpumon.health.link_speeds import link_during, shortfall
-from gpumon.telemetry import throttle
+from gpumon.telemetry import advice, throttle
 from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.siblings import lag_percent
 
-COOLING = "Check its cooling: fans, airflow and the inlet temperature."
 # A throttle reason that held for less of the burst cannot explain a tenth of its speed.
 _SIGNIFICANT_SHARE = 0.1
 # Limits are set in whole watts, and some drivers round the default.
@@ -53,7 +52,7 @@ def has_lowered_limit(gpu: Gpu | Result) -> bool:
 
 
 def has_unexplained_low_clock(gpu: Gpu) -> bool:
-    """A locked clock may give no reason, and a bad power sensor a cap that is never reached."""
+    """Return whether a loaded GPU has a low clock with no reason, or only a cap it is far from."""
     clock, highest, reasons = gpu.sm_clock_mhz, gpu.max_sm_clock_mhz, gpu.throttle_reasons
     if not (clock and highest and clock < _LOW_CLOCK_SHARE_OF_HIGHEST * highest) or reasons is None:
         return False
@@ -62,7 +61,7 @@ def has_unexplained_low_clock(gpu: Gpu) -> bool:
         return False
     watts, limit = gpu.power_watts, gpu.power_limit_watts
     far_from_cap = bool(watts and limit and watts < _FAR_FROM_CAP_SHARE * limit)
-    return all(each == "power_cap" and far_from_cap for each in reasons)
+    return all(reason == "power_cap" and far_from_cap for reason in reasons)
 
 
 def conditions(celsius: float | None, megahertz: float | None) -> str:
@@ -72,11 +71,19 @@ def conditions(celsius: float | None, megahertz: float | None) -> str:
     return f", at {' and '.join(known)}" if known else ""
 
 
-def slowdown_advice(reason: str) -> str:
+def _is_in_vm(gpu: Gpu | None) -> bool:
+    return bool(gpu and gpu.in_virtual_machine)
+
+
+def slowdown_advice(reason: str, gpu: Gpu | None = None) -> str:
     """Return what to check when the GPU is throttled for this reason."""
     if reason == "power_brake":
-        return "Check the power supplies and the card's power cables."
-    return COOLING if "thermal" in reason else "Check its cooling and its power supply."
+        return advice.hands_on(
+            "check the power supplies and the card's power cables", _is_in_vm(gpu)
+        )
+    if "thermal" in reason:
+        return advice.cooling(gpu)
+    return advice.hands_on("check its cooling and its power supply", _is_in_vm(gpu))
 
 
 def _throttled_share(result: Result, reason: str) -> float:
@@ -94,7 +101,7 @@ def _blame_slowdown(slow: SlowResult) -> SlowCause | None:
             state = reason.words if reason.name == "hardware_thermal" else f"in {reason.words}"
             at = conditions(slow.result.temperature_celsius, slow.result.sm_clock_mhz)
             evidence = f"It spent {share:.0%} of {slow.period} {state}{at}."
-            return SlowCause(reason.name, evidence, slowdown_advice(reason.name))
+            return SlowCause(reason.name, evidence, slowdown_advice(reason.name, slow.gpu))
     return None
 
 
@@ -109,8 +116,8 @@ def _blame_narrow_link(slow: SlowResult) -> SlowCause | None:
     """Name the PCIe link as the cause, if it was narrower or slower than the slot allows."""
     link = link_during(slow.result)
     words = shortfall(slow.gpu, link) if slow.gpu and link else None
-    advice = "Reseat the card and its riser."
-    return SlowCause("narrow_link", f"Its link ran at {words}.", advice) if words else None
+    reseat = advice.hands_on("reseat the card and its riser", _is_in_vm(slow.gpu))
+    return SlowCause("narrow_link", f"Its link ran at {words}.", reseat) if words else None
 
 
 def _blame_power_cap(slow: SlowResult) -> SlowCause | None:
@@ -125,7 +132,7 @@ def _blame_power_cap(slow: SlowResult) -> SlowCause | None:
     return _blame_lowered_limit(slow) or SlowCause(
         "power_cap",
         f"It spent {share:.0%} of {slow.period} at its power cap{limit}{at}.",
-        "It does less work for its power than it should. Check its cooling first.",
+        f"It does less work for its power than it should. {advice.cooling(slow.gpu)}",
     )
 
 
@@ -155,8 +162,9 @@ def _blame_low_clock(slow: SlowResult) -> SlowCause | None:
     whose = "its siblings'" if theirs else "a highest of"
     against = f", against {whose} {units.megahertz(usual)}" if usual else ""
     what = "A clock setting holds it at" if is_set else "Its clock was"
-    advice = "Its clocks may be locked: `sudo nvidia-smi -rgc` and `-rac` free them."
-    return SlowCause("low_clock", f"{what} {units.megahertz(clock)}{against}.", advice)
+    unlock = advice.command("unlock_clocks", slow.gpu, " with {}") if slow.gpu else ""
+    next_step = f"If its clocks are locked, free them{unlock}."
+    return SlowCause("low_clock", f"{what} {units.megahertz(clock)}{against}.", next_step)
 
 
 # The likeliest comes first. A short burst may end before the sensors show a lowered limit at work.

@@ -16,17 +16,27 @@ from gpumon.health.baselines import gpu_of
 from gpumon.health.evidence import Evidence
 from gpumon.health.findings import Finding, worst_first
 from gpumon.health.report import CheckReport, Plan
-from gpumon.health.rules import host, links, network, node, outcomes, speeds, together, xids
+from gpumon.health.rules import (
+    host,
+    kernel_errors,
+    links,
+    network,
+    node,
+    outcomes,
+    speeds,
+    together,
+    xids,
+)
 from gpumon.health.tracker import LASTING_SECONDS
 from gpumon.telemetry import clock
 from gpumon.telemetry.device import ALL_GPUS
-from gpumon.telemetry.node import Node, read_node, read_ports
+from gpumon.telemetry.node import NodeSetup, read_node, read_ports
 from gpumon.telemetry.readings import Gpu, Snapshot
 from gpumon.telemetry.sampler import BURST_INTERVAL_SECONDS, Sampler
 from gpumon.telemetry.source import Depth
 
-# How long the last look waits for a reading that is not a repeat.
-_FRESH_READING_SECONDS = 5.0
+# How long the last look waits for a reading that is not a repeat, or for a symptom to last.
+_LAST_LOOK_SECONDS = 5.0
 
 
 def run_check(
@@ -41,7 +51,7 @@ def run_check(
     on_progress: Callable[[Progress], object] = lambda progress: None,
     on_result: Callable[[Result], object] = lambda result: None,
 ) -> CheckReport:
-    """Always ends. Starts the sampler if a load needs it; the caller closes it.
+    """Check the node. This starts the sampler if a load needs it, and the caller closes it.
 
     `first` is the settled snapshot, where the caller has waited for the driver itself.
     """
@@ -73,23 +83,29 @@ def run_check(
             on_result=on_result,
         )
         # Time during which gpumon was stopped makes no reason last.
-        with sampler.listening(lambda each: evidence.add(replace(each, instant=clock.running()))):
+        with sampler.listening(
+            lambda latest: evidence.add(replace(latest, instant=clock.running()))
+        ):
             results = burst.run()
         torch_version = burst.versions.get("torch")
     after = _read_again(sampler, before, evidence, cancel)
 
     gpus, out_of_scope = scope.divide(before.gpus, selected, plan, results)
-    outside = {each.index for each in out_of_scope}
-    results = [each for each in results if outside.isdisjoint(each.device.indices)]
+    outside = {gpu.index for gpu in out_of_scope}
+    results = [result for result in results if outside.isdisjoint(result.device.indices)]
     history = BaselineStore.of_user()
     results = grading.grade(results, gpus, history, plan.reference)
     machine = read_node(before.gpus) if is_real else None
-    findings = [] if plan.on_cpu else list(_of_sensors(after, gpus, evidence, plan, machine))
+    findings = (
+        [] if plan.on_cpu else list(_judge_sensors_and_log(after, gpus, evidence, plan, machine))
+    )
     if machine and gpus:
-        findings += host.judge(machine, gpus) + network.judge(ports, machine.ports, plan)
-    findings += _of_load(results, gpus, plan, findings)
+        findings += host.judge(machine, gpus) + network.judge(
+            ports, machine.ports, plan, machine.virtual_machine
+        )
+    findings += _judge_load(results, gpus, plan, findings)
     if not grading.save_to_history(results, history, before, torch_version):
-        findings.append(_unkept(history))
+        findings.append(_history_not_saved(history))
     if cancel.is_set():
         findings.append(Finding("load", None, "not_checked", "The check was cancelled."))
     return CheckReport(
@@ -107,7 +123,7 @@ def run_check(
 def _look(
     sampler: Sampler, earlier: Snapshot, cancel: threading.Event, depth: Depth = Depth.THOROUGH
 ) -> Snapshot:
-    """Every GPU, out of scope or not, with every counter read afresh."""
+    """Read every GPU, in scope or not, with all of its counters."""
     gpus = sampler.look(cancel, depth).gpus if earlier.driver_state == "ok" else earlier.gpus
     return replace(earlier, gpus=gpus, time=datetime.now(timezone.utc), instant=clock.running())
 
@@ -123,54 +139,62 @@ def _targets(before: Snapshot, selected: Snapshot, plan: Plan) -> list[Target]:
 def _read_again(
     sampler: Sampler, before: Snapshot, evidence: Evidence, cancel: threading.Event
 ) -> Snapshot:
-    """At least once, and for long enough to tell a throttle reason that lasts."""
-    patient_until = clock.running() + _FRESH_READING_SECONDS
+    """Read the sensors again, for long enough to tell a condition that lasts from a brief one."""
+    patient_until = clock.running() + _LAST_LOOK_SECONDS
     while True:
         evidence.add(latest := _look(sampler, before, cancel))
         left = before.instant + LASTING_SECONDS - latest.instant
-        if any(gpu.repeated for gpu in latest.gpus):
+        if evidence.is_undecided or any(gpu.repeated for gpu in latest.gpus):
             left = max(left, patient_until - latest.instant)
         if left <= 0 or not before.gpus or cancel.wait(min(left, BURST_INTERVAL_SECONDS)):
             return latest
 
 
-def _of_sensors(
-    after: Snapshot, gpus: Sequence[Gpu], evidence: Evidence, plan: Plan, machine: Node | None
+def _judge_sensors_and_log(
+    after: Snapshot, gpus: Sequence[Gpu], evidence: Evidence, plan: Plan, machine: NodeSetup | None
 ) -> Iterator[Finding]:
     absent = after.driver_state == "absent"
-    log = kernel_log.read() if machine and not absent else None
+    log = kernel_log.read() if machine else None
     now = datetime.now(timezone.utc)
     yield node.driver(after)
     if after.driver_state == "ok" or (absent and plan.expected_gpus):
         yield node.gpu_count(after.gpus, gpus, plan.expected_gpus)
     if machine and not absent:
-        yield from xids.of_log(log, after.gpus, machine, now, evidence.started)
+        yield node.log_coverage(log, now)
+    if machine and log:
+        # When the only GPU would not start, there seems to be no driver at all.
+        yield from kernel_errors.of_unlisted_gpus(log, after.gpus, machine.virtual_machine, now)
+    if machine and log and not absent:
+        yield from xids.of_switches(log, now, evidence.started)
+        yield from xids.of_missing_gpus(log, after.gpus, machine, now)
     if machine and after.driver_state == "ok":
         yield from xids.unlisted(after.gpus, machine, log)
     yield from evidence.findings(gpus, log, now)
 
 
-def _of_load(
+def _judge_load(
     results: Sequence[Result], gpus: Sequence[Gpu], plan: Plan, earlier: Sequence[Finding]
 ) -> list[Finding]:
     findings: list[Finding] = []
-    sums = [each for each in results if each.device == ALL_GPUS]
-    results = [each for each in results if each.device != ALL_GPUS]
-    own = [each for each in results if not each.device.is_pair]
-    for device in dict.fromkeys(each.device for each in own):
-        ran = [each for each in own if each.device == device]
-        findings += outcomes.of_device(ran, gpu_of(ran[0], gpus), plan.force)
-    findings += [*together.agreement(own), *together.pulse(own)]
-    pairs = [each for each in results if each.device.is_pair]
-    findings += outcomes.of_pairs(pairs, [*earlier, *findings])
+    allreduces = [result for result in results if result.device == ALL_GPUS]
+    results = [result for result in results if result.device != ALL_GPUS]
+    singles = [result for result in results if not result.device.is_pair]
+    for device in dict.fromkeys(result.device for result in singles):
+        own = [result for result in singles if result.device == device]
+        findings += outcomes.of_device(own, gpu_of(own[0], gpus), plan.force)
+    findings += [*together.agreement(singles), *together.pulse(singles, gpus)]
+    pairs = [result for result in results if result.device.is_pair]
+    findings += outcomes.of_pairs(
+        pairs, [*earlier, *findings], any(gpu.in_virtual_machine for gpu in gpus)
+    )
     findings += links.of_fabric(pairs, gpus)
-    findings += [together.allreduce(each, [*earlier, *findings]) for each in sums]
+    findings += [together.allreduce(result, [*earlier, *findings]) for result in allreduces]
     for gpu in gpus:
-        findings += links.judge(gpu, [each for each in own if gpu_of(each, gpus) is gpu])
+        findings += links.judge(gpu, [result for result in singles if gpu_of(result, gpus) is gpu])
     return findings + speeds.judge(results, gpus, plan)
 
 
-def _unkept(history: BaselineStore) -> Finding:
+def _history_not_saved(history: BaselineStore) -> Finding:
     where = history.folder or "a home folder"
     message = f"The figures could not be kept in {where}, so later checks cannot look back on them."
     return Finding("past", None, "not_checked", message, "Point XDG_STATE_HOME at a writable one.")

@@ -1,10 +1,10 @@
 """A finding, and the verdict that findings add up to. A field's name is its JSON name."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from gpumon.telemetry.readings import INTERNAL, Gpu
+from gpumon.telemetry.readings import INTERNAL
 
 Level = Literal["pass", "warn", "fail", "not_checked"]
 Verdict = Literal["pass", "warn", "fail", "incomplete"]
@@ -26,14 +26,30 @@ class Finding:
     # A word or two for the GPU's row. A pass has one if it is worth a mention.
     badge: str = field(default="", metadata=INTERNAL)
     # The sensor that the GPU does not have, if that is why it was not checked.
-    lacks: str | None = field(default=None, metadata=INTERNAL)
+    missing_sensor: str | None = field(default=None, metadata=INTERNAL)
     # The operator knows of it, so it does not count toward the verdict.
     accepted: bool = False
+    # The message without the GPU's name before it, so that a report can say it once of several
+    # GPUs. It is empty if the message has another subject.
+    predicate: str = field(default="", compare=False, metadata=INTERNAL)
 
-    @property
-    def predicate(self) -> str:
-        """What is said of the GPU, for saying it once of several."""
-        return self.message.removeprefix(f"GPU {self.gpu} ")
+    @classmethod
+    def about(
+        cls,
+        rule: str,
+        gpu: int,
+        level: Level,
+        predicate: str,
+        advice: str | None = None,
+        badge: str = "",
+    ) -> "Finding":
+        """Make a finding whose message is the GPU's name followed by `predicate`."""
+        return cls(rule, gpu, level, f"GPU {gpu} {predicate}", advice, badge, predicate=predicate)
+
+    def with_sentence(self, sentence: str) -> "Finding":
+        """Return the finding with one more sentence at the end of its message."""
+        predicate = self.predicate and f"{self.predicate} {sentence}"
+        return replace(self, message=f"{self.message} {sentence}", predicate=predicate)
 
     @property
     def is_alarm(self) -> bool:
@@ -41,13 +57,14 @@ class Finding:
 
     @property
     def is_gap(self) -> bool:
-        """Whether this keeps the verdict from being complete."""
+        """Whether something essential went unchecked, which makes the verdict incomplete."""
         return self.level == "not_checked" and self.rule in ESSENTIAL_RULES
 
 
-def unreported(rule: str, gpu: Gpu, sensor: str) -> Finding:
-    message = f"{gpu.label} does not report {sensor}."
-    return Finding(rule, gpu.index, "not_checked", message, lacks=sensor)
+def unreported(rule: str, gpu: int, sensor: str) -> Finding:
+    """Return the finding for a rule that could not be applied, because the GPU lacks a sensor."""
+    finding = Finding.about(rule, gpu, "not_checked", f"does not report {sensor}.")
+    return replace(finding, missing_sensor=sensor)
 
 
 def verdict_of(findings: Iterable[Finding], strict: bool = False) -> Verdict:
@@ -61,7 +78,7 @@ def verdict_of(findings: Iterable[Finding], strict: bool = False) -> Verdict:
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    """Failures, gaps, warnings, passes, then what was not checked; in each, by GPU."""
+    """Sort by level (failures, gaps, warnings, passes, not checked), and then by GPU."""
 
     def place(finding: Finding) -> tuple[float, int]:
         severity = 2.5 if finding.is_gap else SEVERITY[finding.level]

@@ -3,11 +3,14 @@
 import re
 import subprocess
 import time
-from collections.abc import Mapping
-from datetime import datetime, timezone
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta, timezone
+from operator import itemgetter
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
+from gpumon.health import kernel_messages
+from gpumon.health.kernel_messages import KernelMessage
 from gpumon.telemetry import clock
 from gpumon.telemetry.readings import Xid
 from gpumon.telemetry.vendors import VENDORS
@@ -22,7 +25,7 @@ _JOURNAL = ("journalctl", "--dmesg", "--quiet", "--reverse", "--output=short-mon
 _SEARCH = "--grep=^Linux version|" + "|".join(filter(None, (v.kernel_log_pattern for v in VENDORS)))
 _PATIENCE_SECONDS = 2.0
 # The GPU's driver is not loaded sooner.
-_BOOT_SECONDS = 1.0
+_BOOT_TIME = timedelta(seconds=1)
 _ADDRESS = r"([0-9a-fA-F]{4,8}):([0-9a-fA-F]{2}):([0-9a-fA-F]{2})"
 # An entry, with its further lines.
 _ENTRY = re.compile(
@@ -42,13 +45,15 @@ _NEW_RECOVERY = re.compile(r"recovery action changed .* to 0x([0-9a-f]+)")
 _RECOVERIES = {"0": "none", "1": "reset", "2": "reboot", "4": "reset", "6": "reset", "7": "reboot"}
 
 
-class Log(NamedTuple):
-    # The latest of each kind, by the address of the GPU or of the NVSwitch.
+class KernelLog(NamedTuple):
+    # The latest error of each kind, by the address of the GPU or of the NVSwitch.
     xids: Mapping[Address, tuple[Xid, ...]]
     sxids: Mapping[Address, tuple[Xid, ...]]
-    # GPUs that fell off the bus or would not start, with no Xid to say so.
+    # When each NVIDIA GPU fell off the bus or would not start, with no Xid to say so.
     gone: Mapping[Address, datetime]
-    # How far back it goes, if not to the boot.
+    # The other drivers' messages, oldest first.
+    messages: Sequence[KernelMessage]
+    # How far back the log goes, if not to the boot.
     since: datetime | None = None
 
 
@@ -57,45 +62,44 @@ def address(pci_bus_id: str | None) -> Address | None:
     return (int(match[1], 16), int(match[2], 16), int(match[3], 16)) if match else None
 
 
-def _action(rest: str, of_switch: bool) -> str | None:
-    if recovery := _NEW_RECOVERY.search(rest):
+def _stated_action(text: str, of_switch: bool) -> str | None:
+    """Return what the text after an Xid's code calls for, if it says."""
+    if recovery := _NEW_RECOVERY.search(text):
         return _RECOVERIES.get(recovery[1], "watch")
-    if severity := _SEVERITY.search(rest):
+    if severity := _SEVERITY.search(text):
         return "none" if severity[1] != "Fatal" else "reset"
     return "detail" if of_switch else None
 
 
-def parse(text: str, boot_time: float) -> Log:
-    entries = sorted(
-        ((float(stamp), said) for stamp, said in _ENTRY.findall(text)), key=lambda e: e[0]
-    )
+def parse(text: str, boot_time: float) -> KernelLog:
+    """Find the GPU drivers' errors in the output of dmesg or journalctl."""
+    booted = datetime.fromtimestamp(boot_time, timezone.utc)
+    lines = [(booted + timedelta(seconds=float(at)), line) for at, line in _ENTRY.findall(text)]
+    lines.sort(key=itemgetter(0))
     raised: dict[bool, dict[Address, dict[object, Xid]]] = {False: {}, True: {}}
     gone: dict[Address, datetime] = {}
-    loaded = max((stamp for stamp, said in entries if said.startswith(_LOADED)), default=0)
-
-    def time_of(stamp: float) -> datetime:
-        return datetime.fromtimestamp(boot_time + stamp, timezone.utc)
-
-    for stamp, said in entries:
-        if (found := _XID.match(said)) and (place := address(":".join(found.group(2, 3, 4)))):
-            of_switch, code = found[1].endswith("S"), int(found[5])
-            xid = Xid(code, time_of(stamp), _action(found[6], of_switch), stamp < loaded)
+    loaded = max((at for at, line in lines if line.startswith(_LOADED)), default=booted)
+    for at, line in lines:
+        if (match := _XID.match(line)) and (place := address(":".join(match.group(2, 3, 4)))):
+            of_switch, code = match[1].endswith("S"), int(match[5])
+            xid = Xid(code, at, _stated_action(match[6], of_switch), at < loaded)
             # The lines of detail after an SXid repeat its code. A later harmless one of the same
-            # code must not hide a fatal one, but Xid 154's latest word stands.
+            # code must not hide a fatal one, but only the latest Xid 154 counts.
             if xid.action != "detail":
-                kind = code if _NEW_RECOVERY.search(said) else (code, xid.action)
+                kind = code if _NEW_RECOVERY.search(line) else (code, xid.action)
                 raised[of_switch].setdefault(place, {})[kind] = xid
-        elif (found := _GONE.match(said)) and (place := address(":".join(found.group(1, 2, 3)))):
-            gone[place] = time_of(stamp)
+        elif (match := _GONE.match(line)) and (place := address(":".join(match.group(1, 2, 3)))):
+            gone[place] = at
     xids, sxids = (
-        {at: tuple(each.values()) for at, each in raised[s].items()} for s in (False, True)
+        {place: tuple(kinds.values()) for place, kinds in raised[of_switch].items()}
+        for of_switch in (False, True)
     )
-    first = entries[0][0] if entries else 0
-    return Log(xids, sxids, gone, time_of(first) if first > _BOOT_SECONDS else None)
+    since = lines[0][0] if lines and lines[0][0] - booted > _BOOT_TIME else None
+    return KernelLog(xids, sxids, gone, kernel_messages.find(lines), since)
 
 
 def _output(*command: str) -> str:
-    """As much as it printed in the time allowed."""
+    """Run a command, and return as much as it printed in the time allowed."""
     try:
         tool = subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL)
     except OSError:
@@ -116,8 +120,8 @@ def _output(*command: str) -> str:
     return printed.decode(errors="replace")
 
 
-def read() -> Log | None:
-    """None where this user may not read the log."""
+def read() -> KernelLog | None:
+    """Read this boot's kernel log. Return None if this user may not."""
     boot_time, text = time.time() - time.monotonic(), ""
     # A journal that was built without patterns refuses --grep.
     for command in (_DMESG, (*_JOURNAL, _SEARCH), _JOURNAL):

@@ -11,11 +11,11 @@ from gpumon.telemetry.occupancy import SUPERCHIP
 from gpumon.telemetry.readings import Gpu
 
 # Clouds wire these with 8 of their 16 lanes.
-_OFTEN_ON_EIGHT_LANES = re.compile(r"\b(T4|A10G|L40S)\b")
+_OFTEN_ON_EIGHT_LANES = re.compile(r"\b(T4|A10G|L4|L40S)\b")
 # Healthy pinned transfers reach three quarters of what the link carries, or more.
 _LOWEST_SHARE_OF_LINK = 1 / 3
 # A smaller copy measures latency too.
-_SMALLEST_TELLING_BYTES = 2**24
+_SMALLEST_JUDGED_BYTES = 2**24
 # GB/s that Azure's node checks ask of a copy across an NVSwitch. An H200 has the H100's links.
 _PEER_FLOORS = {"A100-SXM": 238, "H100 80GB HBM3": 335, "NVIDIA H200": 335}
 _LOWEST_SHARE_OF_FLOOR = 0.5
@@ -29,13 +29,17 @@ class Link(NamedTuple):
         return f"PCIe {self.generation} ×{self.width}"
 
 
+# A guest cannot see its host's slot, so it can only tell a link that no server would be built with.
+_LEAST_IN_A_VM = Link(3, 8)
+
+
 def link_during(result: Result) -> Link | None:
     generation, width = result.pcie_generation, result.pcie_width
     return Link(generation, width) if generation and width else None
 
 
 def has_own_link(gpu: Gpu) -> bool:
-    """A superchip reaches its CPU by NVLink, and its PCIe link carries no data."""
+    """Return whether the GPU's data goes over its own PCIe link, unlike a superchip's or vGPU's."""
     return not (gpu.memory_shared or gpu.virtual or SUPERCHIP.search(gpu.name or ""))
 
 
@@ -44,14 +48,15 @@ def is_narrow_by_design(name: str | None, link: Link) -> bool:
 
 
 def capacity(gpu: Gpu, link: Link | None) -> float | None:
+    """Return how many GB/s the link can carry in one direction."""
     if link is None or not has_own_link(gpu):
         return None
     return link_limit(replace(gpu, pcie_max_generation=link.generation, pcie_max_width=link.width))
 
 
 def is_starved(result: Result, gpu: Gpu) -> bool:
-    """Whether a copy from or to `gpu` is far under what its link carries."""
-    if result.status != "ok" or result.parameters.get("buffer_bytes", 0) < _SMALLEST_TELLING_BYTES:
+    """Return whether a copy from or to `gpu` is far slower than its link allows."""
+    if result.status != "ok" or result.parameters.get("buffer_bytes", 0) < _SMALLEST_JUDGED_BYTES:
         return False
     lowest = 0.0
     if (result.variant or "").endswith("-pinned"):
@@ -66,7 +71,8 @@ def _peer_floor(gpu: Gpu) -> float:
 
 
 def _widest(gpu: Gpu, link: Link) -> int:
-    """Drivers give the card's own width, whatever its slot. An SXM board has no narrow slots."""
+    """Return the most lanes that the GPU can be expected to have in its slot."""
+    # Drivers give the card's own width, whatever its slot. An SXM board has no narrow slots.
     own = gpu.pcie_max_width or link.width
     # A desktop board shares its lanes between its slots, whose bridges may not say so.
     shared = is_desktop(gpu) and link.width >= (8 if gpu.pcie_slot_width else 4)
@@ -76,6 +82,9 @@ def _widest(gpu: Gpu, link: Link) -> int:
 
 
 def shortfall(gpu: Gpu, link: Link) -> str | None:
+    """Return a phrase that compares the link with the best possible one, if it is worse."""
     best = Link(gpu.pcie_max_generation or link.generation, _widest(gpu, link))
+    if gpu.in_virtual_machine and not is_sxm(gpu):
+        best = Link(*map(min, best, _LEAST_IN_A_VM))
     short = link.generation < best.generation or link.width < best.width
     return f"{link}, where {best} is possible" if short and has_own_link(gpu) else None

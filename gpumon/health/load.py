@@ -37,7 +37,7 @@ def jobs_for(targets: Sequence[Target], plan: Plan) -> list[BenchJob]:
     def longer(share: float) -> float | None:
         return min(_LONGEST_EXTRA_SECONDS, share * duration) if deep else None
 
-    precisions = [each for each in PRECISIONS if each != "fp8-fast"]
+    precisions = [name for name in PRECISIONS if name != "fp8-fast"]
     jobs = [
         BenchJob(GEMM, seconds=duration or GEMM_SECONDS),
         *(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpumon.bench.results import Result
 from gpumon.health.findings import Finding, Verdict, verdict_of
-from gpumon.telemetry.node import Node, Port
+from gpumon.telemetry.node import NodeSetup, Port
 from gpumon.telemetry.readings import Snapshot
 
 
@@ -52,11 +52,11 @@ class CheckReport:
     results: tuple[Result, ...] = ()
     out_of_scope: tuple[OutOfScope, ...] = ()
     torch_version: str | None = None
-    node: Node | None = None
+    node: NodeSetup | None = None
 
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.findings, self.plan.strict)
 
     def verdict_on(self, gpu: int | None) -> Verdict:
-        return verdict_of((each for each in self.findings if each.gpu == gpu), self.plan.strict)
+        return verdict_of((f for f in self.findings if f.gpu == gpu), self.plan.strict)

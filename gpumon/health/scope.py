@@ -12,15 +12,15 @@ from gpumon.telemetry.readings import Gpu, Snapshot
 
 def _is_hidden(gpu: Gpu, listed: Sequence[Gpu], results: Sequence[Result]) -> bool:
     # A GPU that is lost keeps the number that the user knew it by.
-    model = next((each.name for each in listed if each.name), None)
-    as_meant = [replace(each, state="ok", name=each.name or model) for each in listed]
-    seen = visibility(gpu, as_meant)
+    model = next((other.name for other in listed if other.name), None)
+    all_healthy = [replace(other, state="ok", name=other.name or model) for other in listed]
+    visible = visibility(gpu, all_healthy)
     # Where only CUDA knows what an index means, the worker has asked it.
-    return seen == "hidden" or (
-        seen == "unknown"
+    return visible == "hidden" or (
+        visible == "unknown"
         and any(
-            each.device == gpu.device and each.failure and each.failure.cause == "not_visible"
-            for each in results
+            result.device == gpu.device and result.failure and result.failure.cause == "not_visible"
+            for result in results
         )
     )
 
@@ -28,7 +28,7 @@ def _is_hidden(gpu: Gpu, listed: Sequence[Gpu], results: Sequence[Result]) -> bo
 def divide(
     listed: Sequence[Gpu], selected: Snapshot, plan: Plan, results: Sequence[Result] = ()
 ) -> tuple[list[Gpu], list[OutOfScope]]:
-    """`selected` holds the GPUs that --gpus names."""
+    """Split the GPUs into those to check and the rest. `selected` has those that --gpus names."""
     inside, outside = [], []
     for gpu in listed:
         if plan.on_cpu:

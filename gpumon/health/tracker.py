@@ -1,17 +1,46 @@
 """What the sensor rules need to remember of a GPU from one sample to the next."""
 
-from collections import deque
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
 
 from gpumon.health.causes import has_unexplained_low_clock
-from gpumon.health.rules.sensors import LOW_CLOCK, Observation
+from gpumon.telemetry import symptoms
 from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.sensor import COUNT, sensors_of
 from gpumon.telemetry.siblings import faster_siblings_clock
 
 LASTING_SECONDS = 1.0
 _MOST_STEPS = 300
-_COUNTERS = [name for name, each in sensors_of(Gpu).items() if each.total and each.unit == COUNT]
+_COUNTERS = [name for name, s in sensors_of(Gpu).items() if s.total and s.unit == COUNT]
+
+
+class Symptom(Enum):
+    LOW_CLOCK = auto()
+    STUCK_CLOCK = auto()
+    BUSY_WITHOUT_PROCESS = auto()
+
+
+# A condition is a symptom, the name of a throttle reason, or the name of a call that fails.
+Condition = Symptom | str
+_SLOW_TO_CONFIRM = {Symptom.STUCK_CLOCK, Symptom.BUSY_WITHOUT_PROCESS}
+
+
+class Observation(NamedTuple):
+    """A GPU's latest reading, with what the earlier ones add to it."""
+
+    gpu: Gpu
+    # Every GPU on the node, this one included.
+    all_gpus: Sequence[Gpu]
+    # The conditions that every sample has had for long enough to be believed.
+    lasting: Collection[Condition]
+    # How far each counter has risen while it was watched, and at most in a minute, by field.
+    rises: Mapping[str, int]
+    rises_in_a_minute: Mapping[str, int]
+    # How far the corrected errors of each RAS block have risen.
+    block_rises: Mapping[str, int]
+    watched_seconds: float
 
 
 class _Counter:
@@ -35,36 +64,56 @@ class _Counter:
             self.rise = self.in_a_minute = 0
 
 
+def _conditions(gpu: Gpu, all_gpus: Sequence[Gpu]) -> Iterator[Condition]:
+    yield from (*(gpu.throttle_reasons or ()), *gpu.call_errors)
+    is_lagging = faster_siblings_clock(gpu, all_gpus) is not None
+    is_unexplained = set(gpu.throttle_reasons or ()) <= {"power_cap"}
+    if has_unexplained_low_clock(gpu) or (is_lagging and is_unexplained):
+        yield Symptom.LOW_CLOCK
+    if symptoms.has_stuck_clock(gpu):
+        yield Symptom.STUCK_CLOCK
+    if symptoms.is_busy_without_process(gpu):
+        yield Symptom.BUSY_WITHOUT_PROCESS
+
+
 class Tracker:
+    """Turns the readings of one GPU into observations. A rise is kept for `memory_seconds`."""
+
     def __init__(self, memory_seconds: float) -> None:
+        # The GPU shows a symptom that needs more time to be believed.
+        self.is_undecided = False
         self._counters = {name: _Counter(memory_seconds) for name in _COUNTERS}
-        self._reasons_since: dict[str, float] = {}
+        self._blocks: dict[str, _Counter] = defaultdict(lambda: _Counter(memory_seconds))
+        self._since: dict[Condition, float] = {}
         self._instant = 0.0
         self._first_instant: float | None = None
 
-    def observe(self, gpu: Gpu, node: Sequence[Gpu], instant: float) -> Observation:
+    def observe(self, gpu: Gpu, all_gpus: Sequence[Gpu], instant: float) -> Observation:
         if gpu.repeated:
             # Time stands still while the driver does.
             instant = self._instant
         else:
             self._instant = instant
-            present = [*(gpu.throttle_reasons or ()), *gpu.call_errors]
-            is_lagging = faster_siblings_clock(gpu, node) is not None
-            is_unexplained = set(gpu.throttle_reasons or ()) <= {"power_cap"}
-            present += [LOW_CLOCK] * (
-                has_unexplained_low_clock(gpu) or (is_lagging and is_unexplained)
-            )
-            self._reasons_since = {name: self._reasons_since.get(name, instant) for name in present}
+            self._since = {c: self._since.get(c, instant) for c in _conditions(gpu, all_gpus)}
         if self._first_instant is None:
             self._first_instant = instant
         for name, counter in self._counters.items():
             counter.add(getattr(gpu, name), instant)
-        since = self._reasons_since
+        for block, count in gpu.block_corrected_errors.items():
+            self._blocks[block].add(count, instant)
+        lasting = {
+            condition
+            for condition, start in self._since.items()
+            if instant - start
+            >= (symptoms.SYMPTOM_SECONDS if condition in _SLOW_TO_CONFIRM else LASTING_SECONDS)
+        }
+        self.is_undecided = not _SLOW_TO_CONFIRM.isdisjoint(self._since.keys() - lasting)
         return Observation(
             gpu,
-            node,
-            [name for name, start in since.items() if instant - start >= LASTING_SECONDS],
-            {name: each.rise for name, each in self._counters.items()},
-            self._counters["pcie_replays"].in_a_minute,
+            all_gpus,
+            lasting,
+            {name: counter.rise for name, counter in self._counters.items()},
+            {name: counter.in_a_minute for name, counter in self._counters.items()},
+            {block: counter.rise for block, counter in self._blocks.items()},
             instant - self._first_instant,
         )

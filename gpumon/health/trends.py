@@ -24,6 +24,7 @@ _FADED_PERCENT = -10
 class Figure:
     time: datetime
     mean: float
+    # It was steady, had the GPU to itself and raised no alarm, so it can be a baseline.
     sound: bool = False
     driver: str | None = None
     torch: str | None = None
@@ -48,7 +49,7 @@ class Trend(_Work):
     """The figures for one kind of work, oldest first."""
 
     figures: tuple[Figure, ...] = ()
-    # The median of the latest few, against that of the first few that were sound.
+    # The median of the latest few figures, against that of the first few undisturbed ones.
     change_percent: float | None = None
     faded: bool = False
 
@@ -63,10 +64,10 @@ class DeviceTrends:
 
 
 def _trend(work: _Work, figures: list[Figure], is_gpu: bool) -> Trend:
-    figures.sort(key=lambda each: each.time)
+    figures.sort(key=lambda figure: figure.time)
     count = min(_AT_EACH_END, len(figures) // 2)
-    first = [each.mean for each in figures[: len(figures) - count] if each.sound][:count]
-    latest = [each.mean for each in figures[-count:]]
+    first = [figure.mean for figure in figures[: len(figures) - count] if figure.sound][:count]
+    latest = [figure.mean for figure in figures[-count:]]
     change = round(100 * (median(latest) / median(first) - 1), 1) if first else None
     # A CPU is never free of other work.
     faded = is_gpu and change is not None and change <= _FADED_PERCENT
@@ -74,8 +75,8 @@ def _trend(work: _Work, figures: list[Figure], is_gpu: bool) -> Trend:
 
 
 def of_device(path: Path | None) -> DeviceTrends | None:
-    """The work that was run most often comes first."""
-    found: dict[str, tuple[_Work, list[Figure]]] = {}
+    """Read one device's history. Work that has faded comes first, then that which ran most."""
+    by_work: dict[str, tuple[_Work, list[Figure]]] = {}
     name = host = None
     for entry in read_entries(path, _MOST_BYTES):
         with suppress(msgspec.ValidationError):
@@ -88,13 +89,13 @@ def of_device(path: Path | None) -> DeviceTrends | None:
             host = msgspec.convert(entry.get("host") or host, str | None)
             # Beside another process, a figure says nothing of the card.
             if not (work.parameters.get("sweep") or entry.get("shared")):
-                found.setdefault(json.dumps(vars(work), sort_keys=True), (work, []))[1].append(
+                by_work.setdefault(json.dumps(vars(work), sort_keys=True), (work, []))[1].append(
                     figure
                 )
-    if not (path and found):
+    if not (path and by_work):
         return None
-    trends = [_trend(*each, not path.stem.startswith("cpu-")) for each in found.values()]
-    trends.sort(key=lambda each: (not each.faded, -len(each.figures), each.benchmark != GEMM))
+    trends = [_trend(*series, not path.stem.startswith("cpu-")) for series in by_work.values()]
+    trends.sort(key=lambda trend: (not trend.faded, -len(trend.figures), trend.benchmark != GEMM))
     return DeviceTrends(path.stem, name, host, tuple(trends))
 
 

@@ -36,7 +36,7 @@ class HealthWatch:
         found = [
             rule.finding(gpu, outcome)
             for rule in (sensors.RULES if gpu.state == "ok" else (sensors.STATE,))
-            if isinstance(outcome := rule.judge(seen), sensors.Trouble)
+            if isinstance(outcome := rule.judge(seen), sensors.Concern)
         ]
         if alarming := self._alarming_xids.get(gpu.index):
             found.append(xids.judge(gpu, list(alarming.values()), snapshot.time, None))

@@ -25,9 +25,6 @@ _PORT_ERRORS = (
 )
 _PEER_MEMORY = ("sys/module/nvidia_peermem", "sys/kernel/mm/memory_peers/nv_mem")
 _FIRST_DMA_BUF_KERNEL = (5, 12)
-_HYPERVISORS = re.compile(
-    r"KVM|QEMU|OpenStack|KubeVirt|VMware|Xen|Virtual Machine|Google|Amazon EC2"
-)
 _NVIDIA, _GPU_CLASSES = "0x10de", ("0x0300", "0x0302")
 # In PCIe's extended configuration: ACS, and its bits that send peer traffic up to the CPU.
 _FIRST_CAPABILITY, _ACS, _REDIRECTS = 0x100, 0x0D, 0x0C
@@ -54,7 +51,7 @@ class Port:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class NodeSetup:
     virtual_machine: bool = False
     numa_nodes: int = 0
     ports: tuple[Port, ...] = ()
@@ -77,7 +74,7 @@ class Node:
 
 
 def _word(path: Path) -> str | None:
-    """From the likes of `4: ACTIVE`."""
+    """Return the word in a file such as `4: ACTIVE`."""
     return (read_text(path) or "").rpartition(": ")[2] or None
 
 
@@ -102,14 +99,6 @@ def read_ports() -> tuple[Port, ...]:
     return tuple(map(_port, sysfs.infiniband_ports()))
 
 
-def _is_virtual(root: Path) -> bool:
-    maker = " ".join(
-        read_text(root / "sys/class/dmi/id" / n) or "" for n in ("sys_vendor", "product_name")
-    )
-    flagged = re.search(r"^flags\b.* hypervisor\b", read_text(root / "proc/cpuinfo") or "", re.M)
-    return bool(flagged or (_HYPERVISORS.search(maker) and ".metal" not in maker))
-
-
 def _gpudirect(root: Path) -> str | None:
     if any(read_text(root / path / "version") is not None for path in _PEER_MEMORY):
         return "peermem"
@@ -120,7 +109,7 @@ def _gpudirect(root: Path) -> str | None:
 
 
 def _redirects(bridge: str) -> bool | None:
-    """Without root, only the first 64 bytes can be read."""
+    """Return whether a bridge redirects peer traffic. Without root that cannot be read."""
     try:
         config = (topology.pci_folder(bridge) / "config").read_bytes()
     except OSError:
@@ -137,19 +126,19 @@ def _redirects(bridge: str) -> bool | None:
 
 def _acs_redirecting(gpus: Sequence[Gpu]) -> tuple[str, ...] | None:
     ports = {port for gpu in gpus for port in topology.place_of(gpu.pci_bus_id).bridges[2:]}
-    found = {port: _redirects(port) for port in sorted(ports)}
-    return None if None in found.values() else tuple(port for port in found if found[port])
+    redirects = {port: _redirects(port) for port in sorted(ports)}
+    return None if None in redirects.values() else tuple(filter(redirects.get, redirects))
 
 
 def _gpu_drivers() -> dict[str, str | None]:
-    found = {}
+    drivers = {}
     with suppress(OSError):
         for folder in sorted(topology.pci_folder("").iterdir()):
             is_gpu = (read_text(folder / "class") or "").startswith(_GPU_CLASSES)
             if is_gpu and read_text(folder / "vendor") == _NVIDIA:
                 driver = folder / "driver"
-                found[folder.name] = driver.resolve().name if driver.is_symlink() else None
-    return found
+                drivers[folder.name] = driver.resolve().name if driver.is_symlink() else None
+    return drivers
 
 
 def _size_of(mount: Path) -> int | None:
@@ -159,7 +148,7 @@ def _size_of(mount: Path) -> int | None:
         return None
 
 
-def read_node(gpus: Sequence[Gpu]) -> Node:
+def read_node(gpus: Sequence[Gpu]) -> NodeSetup:
     root = sysfs.root()
     quota, cpu = host_limits.cpu_quota(root), root / "sys/devices/system/cpu/cpu0/cpufreq"
     locked = re.search(
@@ -170,10 +159,10 @@ def read_node(gpus: Sequence[Gpu]) -> Node:
         for gpu in gpus
         if gpu.pci_bus_id
     }
-    return Node(
-        virtual_machine=_is_virtual(root),
+    return NodeSetup(
+        virtual_machine=sysfs.is_virtual_machine(),
         numa_nodes=sum(
-            bool(read_text(each)) for each in root.glob("sys/devices/system/node/*/cpulist")
+            bool(read_text(file)) for file in root.glob("sys/devices/system/node/*/cpulist")
         ),
         ports=read_ports(),
         gpudirect=_gpudirect(root),
@@ -181,7 +170,7 @@ def read_node(gpus: Sequence[Gpu]) -> Node:
         acs_redirecting=_acs_redirecting(gpus),
         gpu_drivers=_gpu_drivers(),
         # This heeds the cgroup's list of devices, and opens none.
-        gpu_device_files=sum(os.access(each, os.R_OK) for each in root.glob("dev/nvidia[0-9]*")),
+        gpu_device_files=sum(os.access(file, os.R_OK) for file in root.glob("dev/nvidia[0-9]*")),
         cpu_governor=read_text(cpu / "scaling_governor"),
         cpu_frequency_driver=read_text(cpu / "scaling_driver"),
         cpu_quota_cores=quota[0] if quota else None,

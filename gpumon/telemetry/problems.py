@@ -3,6 +3,7 @@
 import sys
 from typing import NamedTuple
 
+from gpumon.telemetry import advice
 from gpumon.telemetry.readings import Gpu
 
 
@@ -18,6 +19,10 @@ _LOG = "Look in the kernel log."
 DRIVER_FAULTS = {
     "starting": Problem(
         "Waiting for the NVIDIA driver to start; without persistence mode that can take 30 s."
+    ),
+    "hung": Problem(
+        "The NVIDIA driver has not started in 60 s, and seems to hang.",
+        "Look for Xid errors in the kernel log, and reboot.",
     ),
     "no_library": Problem(
         "No NVIDIA driver found.",
@@ -43,7 +48,7 @@ DRIVER_FAULTS = {
 GPU_FAULTS = {
     "lost": Problem(
         "has fallen off the bus.",
-        "Reboot. If it happens again, have the card, its riser and its power checked.",
+        "Reboot.",
     ),
     "unresponsive": Problem(
         "has not answered the driver for 5 s.", "Look for Xid errors in the kernel log, and reboot."
@@ -53,13 +58,18 @@ GPU_FAULTS = {
         "Check /dev/nvidia* and the job's device limits, or leave it out with --gpus.",
     ),
     "needs_reset": Problem("needs a reset.", "Reset it, or reboot."),
-    "too_little_power": Problem("has too little power.", "Check its cables."),
+    "too_little_power": Problem("has too little power."),
     "amdgpu_error": Problem("cannot be read.", "Look for amdgpu errors in the kernel log."),
     "error": Problem("cannot be read ({}).", _LOG),
     "errors": Problem(
         "answers most calls with an error ({}).",
         "Look for Xid errors in the kernel log, and reset it or reboot.",
     ),
+}
+# The work on the hardware that a fault calls for, and on what condition.
+_REPAIRS = {
+    "lost": ("have the card, its riser and its power checked", "If it happens again"),
+    "too_little_power": ("check its cables", ""),
 }
 FABRIC_FAULTS = {
     "degraded_bandwidth": "degraded bandwidth",
@@ -95,5 +105,9 @@ def of_driver(fault: str | None, code: int | None) -> Problem:
 
 
 def of_gpu(gpu: Gpu) -> Problem:
-    what, remedy = GPU_FAULTS.get(gpu.fault or "") or GPU_FAULTS[gpu.state]
+    fault = gpu.fault if gpu.fault in GPU_FAULTS else gpu.state
+    what, remedy = GPU_FAULTS[fault]
+    if fault in _REPAIRS:
+        step, condition = _REPAIRS[fault]
+        remedy = advice.join(remedy or "", advice.hands_on(step, gpu.in_virtual_machine, condition))
     return Problem(what.format(nvml_error(gpu.error_code)), remedy)

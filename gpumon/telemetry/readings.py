@@ -36,9 +36,7 @@ Samples = tuple[tuple[float, float], ...]
 
 # Field metadata for what only has a meaning inside this process, and stays out of JSON.
 INTERNAL = {"internal": True}
-RESET = "Stop its jobs and reset it (`sudo nvidia-smi -r -i {index}`), or reboot."
-_REPLACE = "Have it replaced."
-_NVLINK_ADVICE = "See `nvidia-smi nvlink -e`. If the count keeps rising, have the board checked."
+_REPLACE = "have it replaced"
 
 _MEMORY_USED = Sensor("memory|mem", BYTES, series="memory", metric=True, smi="memory.used")
 _MEMORY_TOTAL = Sensor("total memory", BYTES, metric=True, smi="memory.total")
@@ -313,7 +311,8 @@ class Gpu:
                 "ECC",
                 "has had {value} uncorrected ECC error{s} since the driver loaded",
                 "has no uncorrected ECC errors",
-                f"{RESET} If errors return, have it replaced.",
+                "{reset}",
+                repair=_REPLACE,
             ),
         ),
     ] = None
@@ -350,24 +349,7 @@ class Gpu:
     tensor_fp64_active_percent: Annotated[Real, Sensor("fp64 tensor activity", PERCENT)] = None
     tensor_int8_active_percent: Annotated[Real, Sensor("int8 tensor activity", PERCENT)] = None
     nvlink_crc_errors: Annotated[
-        Whole,
-        Sensor(
-            "NVLink CRC errors|CRC errors",
-            COUNT,
-            metric=True,
-            total=True,
-            line="NVLink",
-            alarm=Alarm(
-                "nvlink_crc",
-                "warn",
-                "NVLink errors",
-                "had {value} new damaged NVLink packet{s} while watched",
-                "has no new damaged NVLink packets",
-                _NVLINK_ADVICE,
-                rising=True,
-                needs="nvlinks_up",
-            ),
-        ),
+        Whole, Sensor("NVLink CRC errors|CRC errors", COUNT, metric=True, total=True, line="NVLink")
     ] = None
     # Recoveries of a link count too.
     nvlink_replays: Annotated[
@@ -384,7 +366,8 @@ class Gpu:
                 "NVLink replays",
                 "had {value} new NVLink replay{s} or recoveries while watched",
                 "has no new NVLink replays",
-                _NVLINK_ADVICE,
+                "See `nvidia-smi nvlink -e`.",
+                repair="have the board checked",
                 rising=True,
                 needs="nvlinks_up",
             ),
@@ -404,7 +387,7 @@ class Gpu:
                 "remaps",
                 "has remapped {value} rows after uncorrectable errors",
                 "has remapped fewer than 512 rows",
-                _REPLACE,
+                repair=_REPLACE,
                 at_least=512,
                 needs="uncorrectable_remaps",
             ),
@@ -423,7 +406,7 @@ class Gpu:
                 "retired pages",
                 "has retired {value} pages of memory, and can retire no more",
                 "can retire more pages",
-                _REPLACE,
+                repair=_REPLACE,
                 at_least=63,
                 needs="retired_pages",
             ),
@@ -440,7 +423,7 @@ class Gpu:
                 "bad memory",
                 "has memory that cannot be repaired",
                 "has no unrepairable memory",
-                _REPLACE,
+                repair=_REPLACE,
                 needs="ecc_enabled",
             ),
         ),
@@ -456,7 +439,7 @@ class Gpu:
                 "SRAM errors",
                 "has had more uncorrectable SRAM errors than NVIDIA allows",
                 "is within the SRAM error threshold",
-                _REPLACE,
+                repair=_REPLACE,
                 needs="ecc_enabled",
             ),
         ),
@@ -473,7 +456,7 @@ class Gpu:
                 "InfoROM",
                 "has a corrupt InfoROM, so its error records cannot be trusted",
                 "has a sound InfoROM",
-                "Ask its vendor to flash or replace it.",
+                repair="ask its vendor to flash or replace it",
                 needs="ecc_enabled",
             ),
         ),
@@ -502,6 +485,49 @@ class Gpu:
     # One of `problems.GPU_FAULTS`, to say more than `state`, and the driver's own code for it.
     fault: str | None = None
     error_code: int | None = None
+    # The GPU belongs to a virtual machine, whose user cannot reach the hardware.
+    in_virtual_machine: bool = False
+    vgpu_unlicensed: Annotated[
+        Flag,
+        Sensor(
+            "its vGPU licence",
+            FLAG,
+            alarm=Alarm(
+                "vgpu_licence",
+                "warn",
+                "unlicensed",
+                "is a vGPU without a licence, so its driver slows it down soon after the boot",
+                "has a vGPU licence",
+                "See `nvidia-smi -q` and `systemctl status nvidia-gridd`. In a cloud, install the "
+                "provider's own GRID driver.",
+                needs="virtual",
+            ),
+        ),
+    ] = None
+    # An AMD GPU's uncorrectable memory errors in data that nothing has read yet.
+    ecc_deferred_errors: Annotated[
+        Whole,
+        Sensor(
+            "deferred ECC errors|deferred",
+            COUNT,
+            metric=True,
+            total=True,
+            line="ECC",
+            alarm=Alarm(
+                "ecc_deferred",
+                "warn",
+                "ECC deferred",
+                "has had {value} deferred (uncorrectable, but not yet read) ECC error{s}",
+                "has no deferred ECC errors",
+                "{reset}",
+                repair=_REPLACE,
+                needs="ecc_deferred_errors",
+            ),
+        ),
+    ] = None
+    # An AMD GPU's error counts outside its memory, by RAS block, such as "gfx" or "xgmi_wafl".
+    block_corrected_errors: Mapping[str, int] = field(default_factory=dict)
+    block_uncorrected_errors: Mapping[str, int] = field(default_factory=dict)
     # Major and minor, of an NVIDIA GPU.
     compute_capability: tuple[int, int] | None = field(default=None, metadata=INTERNAL)
     # It is powered down, and was not woken to be read.

@@ -39,11 +39,14 @@ class Alarm(NamedTuple):
     rule: str
     level: Literal["warn", "fail"]
     badge: str
-    # These follow the GPU's name, and may hold the reading or its rise as `{value}`, a plural `{s}`
-    # and the GPU's `{index}`.
+    # These follow the GPU's name. `evidence` may hold the reading or its rise as `{value}`, and a
+    # plural ending as `{s}`.
     evidence: str
     passed: str
-    advice: str
+    # What any user can do, in which `{reset}` stands for how to reset this GPU.
+    advice: str = ""
+    # A clause that asks for work on the hardware. The user of a VM is told something else.
+    repair: str = ""
     at_least: float = 1
     # Judge how far it has risen while it was watched.
     rising: bool = False

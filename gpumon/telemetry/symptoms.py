@@ -4,8 +4,10 @@ A healthy GPU can show either sign for a moment, as a job starts or ends. Believ
 every reading has had it for `SYMPTOM_SECONDS`.
 """
 
+import math
+
 from gpumon.telemetry.readings import Gpu
-from gpumon.units import MIB
+from gpumon.units import GIB
 
 SYMPTOM_SECONDS = 3.0
 
@@ -16,9 +18,8 @@ _STUCK_SHARE_OF_HIGHEST_CLOCK = 0.25
 _STUCK_MEGAHERTZ = 300
 _SMALL_CARD_WATTS = 165
 _AT_POWER_CAP_SHARES = (0.9, 1.15)
-# The least memory that a process holds on a GPU. A large card's driver keeps more for itself:
-# an idle MI300X reports 0.15% as used.
-_CONTEXT_BYTES, _DRIVER_SHARE_OF_MEMORY = 200 * MIB, 0.002
+# The driver's own reserve may be counted as used: about 600 MiB on a card of 48 GB.
+_DRIVER_SHARE_OF_MEMORY, _MOST_DRIVER_BYTES = 0.02, GIB
 _WORKING_SHARE_OF_POWER_LIMIT = 0.5
 _WORKING_MEMORY_PERCENT = 20
 
@@ -57,7 +58,9 @@ def is_busy_without_process(gpu: Gpu) -> bool:
     used, watts, limit = gpu.memory_used_bytes, gpu.power_watts, gpu.power_limit_watts
     if gpu.processes != () or used is None or gpu.virtual or gpu.memory_shared or gpu.mig_enabled:
         return False
-    driver_bytes = max(_CONTEXT_BYTES, _DRIVER_SHARE_OF_MEMORY * (gpu.memory_total_bytes or 0))
+    driver_bytes = min(
+        _MOST_DRIVER_BYTES, _DRIVER_SHARE_OF_MEMORY * (gpu.memory_total_bytes or math.inf)
+    )
     draws_power = bool(watts and limit and watts >= _WORKING_SHARE_OF_POWER_LIMIT * limit)
     moves_data = (gpu.memory_busy_percent or 0) >= _WORKING_MEMORY_PERCENT
     return _is_fully_loaded(gpu) and used < driver_bytes and not (draws_power or moves_data)

@@ -6,6 +6,9 @@ from pathlib import Path
 
 # Private: where the tests put a stand-in /sys and /proc.
 ROOT_VARIABLE = "_GPUMON_ROOT"
+_HYPERVISORS = re.compile(
+    r"KVM|QEMU|OpenStack|KubeVirt|VMware|Xen|Virtual Machine|Google|Amazon EC2"
+)
 
 
 def read_text(path: Path) -> str | None:
@@ -39,3 +42,20 @@ def infiniband_ports() -> list[Path]:
         return sorted(root().glob("sys/class/infiniband/*/ports/*"))
     except OSError:
         return []
+
+
+def is_virtual_machine() -> bool:
+    """Return whether the system runs under a hypervisor. WSL does not count."""
+    if "microsoft-standard" in (read_text(root() / "proc/sys/kernel/osrelease") or ""):
+        return False
+    folder = root() / "sys/class/dmi/id"
+    maker = " ".join(read_text(folder / name) or "" for name in ("sys_vendor", "product_name"))
+    if _HYPERVISORS.search(maker) and ".metal" not in maker:
+        return True
+    try:
+        with (root() / "proc/cpuinfo").open(errors="replace") as cpus:
+            # The first CPU is enough, and the kernel is slow to describe them all.
+            flags = next((line for line in cpus if line.startswith("flags")), "")
+    except OSError:
+        return False
+    return "hypervisor" in flags.split()

@@ -5,6 +5,7 @@ Each vendor's folder fills in one `Vendor`, and `vendors.py` lists them.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from gpumon.telemetry.readings import Gpu
@@ -36,6 +37,14 @@ class Vendor:
     reports_shared_memory: bool = False
     # A regular expression that finds the driver's lines in the kernel log.
     kernel_log_pattern: str | None = None
+    # A JSON file that says what the driver's lines in the kernel log mean.
+    kernel_messages: Path | None = None
+    # The driver reports its errors as numbered Xids.
+    raises_xids: bool = False
+    # The driver tells a call that failed from a sensor that the GPU lacks.
+    reports_call_errors: bool = False
+    # RDMA to the GPU's memory needs the nvidia_peermem module or DMA-BUF.
+    needs_peer_memory: bool = False
     # The environment variables that choose which GPUs a program sees.
     variables: DeviceVariables | None = None
     # The kind of torch build that drives these GPUs. Without one, they get no bursts.

@@ -143,6 +143,7 @@ def _pretend(settings):
 
     def properties(ordinal):
         found = types.SimpleNamespace(uuid=uuids()[ordinal].removeprefix("GPU-"))
+        found.multi_processor_count = 132
         if "hip" in settings:
             found.gcnArchName = settings.get("architecture", "gfx942:sramecc+:xnack-")
             found.pci_domain_id, found.pci_device_id = 0, 0

@@ -62,8 +62,10 @@ TO_REBOOT = "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Req
 FATAL, NONFATAL = "NETIR_LINK_EVT Fatal XC0 i0 Link 00", "RLW_SRC_TRACK Nonfatal XC1 i0 Link 03"
 _ANSWERING = ("MemoryInfo", "HandleByIndex", "PciInfo", "UUID", "ComputeMode")
 ERRING = {"fail.*": 999, **{f"fail.{name}": "none" for name in _ANSWERING}}
-LOADED = {"utilization": 100, "throttle_reasons": 0x2}
-SLOW_CLOCK = {"utilization": 100, "throttle_reasons": 0, "sm_clock_mhz": 810}
+# The memory in use is that of a process that this container cannot see.
+BUSY = {"utilization": 100, "memory_used_mib": 30_000}
+LOADED = {**BUSY, "throttle_reasons": 0x2}
+SLOW_CLOCK = {**BUSY, "throttle_reasons": 0, "sm_clock_mhz": 810}
 CAPPED = {"throttle_reasons": 0x4}
 _VITAL = ("temperature", "power_watts", "utilization", "sm_clock_mhz")
 T4 = {
@@ -83,8 +85,8 @@ PASSIVE = [
     sensor("Lasting thermal slowdown, 0x40", "fail", SLOWDOWN, throttle_reasons=0x40),
     sensor("Power brake beside the power cap, 0x84", "fail", SLOWDOWN, throttle_reasons=0x84),
     sensor("A fabric that failed to start", "fail", "fabric", fabric_status=999),
-    *xids("fail", 46, 48, 62, 64, 74, 79, 95, 109, 119, 120, 140, 143, 158),
-    *xids("warn", 63, 92, 94, 999),
+    *xids("fail", 46, 48, 62, 64, 74, 79, 95, 119, 120, 140, 143, 158),
+    *xids("warn", 63, 92, 94, 109, 999),
     Case("Xid 79 earlier in this boot", "fail", "xid", "Xid 79", logged=(79,)),
     Case("The same, then Xid 154", "fail", "xid", "raised Xid 79", logged=(79, (154, TO_REBOOT))),
     Case("Xid 48 earlier, perhaps reset since", "warn", "xid", "Xid 48", logged=(48,)),
@@ -120,7 +122,8 @@ PASSIVE = [
     sensor("A fabric that is set up wrongly", "fail", "fabric", fabric_health_mask=0x4AA),
     sensor("A fabric with limited capacity", "warn", "fabric", fabric_health_summary=3),
     sensor("A healthy fabric mask", "pass", fabric_health_mask=0x1AA, fabric_health_summary=1),
-    sensor("NVLink CRC errors rising", "warn", "nvlink_crc", nvlink_crc_errors="ramp 0 200"),
+    sensor("200 NVLink CRC errors a second", "warn", "nvlink_crc", nvlink_crc_errors="ramp 0 200"),
+    sensor("20 NVLink CRC errors a second", "pass", nvlink_crc_errors="ramp 0 20"),
     sensor("NVLink replays rising", "warn", "nvlink_replays", nvlink_replays="ramp 0 20"),
     sensor("NVLink recoveries rising", "warn", "nvlink_replays", nvlink_recoveries="ramp 0 20"),
     sensor(
@@ -128,6 +131,7 @@ PASSIVE = [
         "warn",
         "nvlink_crc",
         nvlink_crc_errors=None,
+        compute_capability=10,
         nvlink5_receive_errors="ramp 0 20",
     ),
     sensor("Old NVLink errors", "pass", nvlink_crc_errors=70, nvlink_replays=3),
@@ -158,6 +162,35 @@ PASSIVE = [
     sensor("At 810 MHz under load, with no reason given", "warn", "clock", "neither", **SLOW_CLOCK),
     sensor("The same at the power cap", "pass", **SLOW_CLOCK | CAPPED, power_watts=690),
     sensor("The same, yet drawing 130 W", "warn", "clock", **SLOW_CLOCK | CAPPED, power_watts=130),
+    sensor(
+        "At 210 MHz, with a false power reading",
+        "warn",
+        "clock",
+        "may be false",
+        **BUSY | CAPPED,
+        sm_clock_mhz=210,
+        power_watts=960,
+    ),
+    sensor(
+        "100% utilization with no process",
+        "warn",
+        "busy_without_process",
+        utilization=100,
+        memory_used_mib=610,
+    ),
+    sensor("The same with a hidden process's memory", "pass", **BUSY),
+    sensor(
+        "A vGPU without a licence", "warn", "vgpu_licence", virtualization_mode=2, vgpu_licensed=0
+    ),
+    sensor("A vGPU with a licence", "pass", virtualization_mode=2, vgpu_licensed=1),
+    sensor(
+        "A thermal flag at 42°C",
+        "warn",
+        "thermal_slowdown",
+        "does not explain",
+        throttle_reasons=0x20,
+        temperature=42,
+    ),
     sensor("Pinned at 1755 MHz under load", "pass", **LOADED),
     sensor("One PCIe replay a second or less", "pass", pcie_replays="ramp 9 1"),
     sensor("A T4 where its software throttles", "warn", "temperature", "throttling begins", **T4),
@@ -187,7 +220,7 @@ PASSIVE = [
     sensor("A GPU that this user may not read", "incomplete", "state", **{"fail.*": 4}),
     *xids("pass", 8, 13, 31, 43, 45, 69, 121, 137, 161),
     Case("Xid 31 before the check", "pass", "", "Xid 31", logged=(31,)),
-    sensor("The power cap under load, 0x4", "pass", throttle_reasons=0x4, utilization=100),
+    sensor("The power cap under load, 0x4", "pass", throttle_reasons=0x4, **BUSY),
     sensor("Idle, 0x1, at PCIe 1", "pass", throttle_reasons=0x1, pcie_generation=1),
     sensor("6°C from slowdown", "pass", temperature=83),
     sensor("Lifetime ECC counts", "pass", ecc_uncorrected_lifetime=3, ecc_corrected_lifetime=90),
@@ -229,8 +262,8 @@ SLOW = [
         "12% under its siblings, at a locked clock",
         "warn",
         "siblings",
-        "Its clock was 1500 MHz",
-        driver={"sm_clock_mhz": 1500},
+        "Its clock was 1450 MHz",
+        driver={"sm_clock_mhz": 1450},
         worker={"gemm": 634},
     ),
     Case(

@@ -17,8 +17,10 @@ from gpumon.documents.kinds import bench_document
 from gpumon.health import load
 from gpumon.health.check import run_check
 from gpumon.health.report import Plan
+from gpumon.observer.observer import Observer
 from gpumon.telemetry import sampler as sampling
 from gpumon.telemetry.machine import open_source
+from gpumon.telemetry.nvml import source as nvml_source
 from tests.conftest import GPUMON
 from tests.health import modelled_cuda
 from tests.health.nodes import alarms, messages, xid_line
@@ -49,11 +51,21 @@ def test_a_user_who_may_not_open_the_driver_drains_no_node(new_node):
     assert node.check("--passive")["verdict"] == "incomplete"
 
 
-def test_a_driver_that_never_starts_is_incomplete(machine, monkeypatch):
-    machine("h100").hang("driver", "Init")
-    monkeypatch.setattr(sampling, "DRIVER_START_SECONDS", 2.1)
+def test_a_driver_that_never_starts_fails_in_the_check_and_in_the_live_findings(
+    machine, monkeypatch
+):
+    scene = machine("h100")
+    scene.hang("driver", "Init")
+    for module in (sampling, nvml_source):
+        monkeypatch.setattr(module, "DRIVER_START_SECONDS", 2.1)
     with closing(sampling.Sampler(open_source())) as sampler:
-        assert run_check(sampler, Plan(expected_gpus=1), Interpreter()).verdict == "incomplete"
+        report = run_check(sampler, Plan(expected_gpus=1), Interpreter())
+        assert (report.verdict, report.findings[0].rule) == ("fail", "driver")
+        observer = Observer()
+        observer.add(sampler.latest)
+        assert "seems to hang" in observer.findings[0].message
+        scene.heal("driver")
+        eventually(lambda: sampler.look().driver_state == "ok")
 
 
 @pytest.mark.parametrize(

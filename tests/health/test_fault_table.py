@@ -154,7 +154,8 @@ def healthy_row(node, scene):
     idle = node.check("--passive")
     if scene != "base":
         cap = node.scene.get("gpu", "power_limit_watts")
-        busy = {} if scene == "gh200" else {"utilization": 100, "power_watts": cap}
+        busy = {"utilization": 100, "power_watts": cap, "sm_clock_mhz": 1200}
+        busy = {} if scene == "gh200" else busy
         node.scene.set("gpu 0", throttle_reasons=0x4, pcie_generation=generation, **busy)
         for section in ("mig 0 0", "mig 0 1", "mig 0 2") if scene == "a100-mig" else ("gpu 0",):
             node.model(section, **speeds)

@@ -3,8 +3,7 @@ from datetime import timedelta
 import pytest
 
 from gpumon.health import kernel_log
-from gpumon.health.rules import xids
-from gpumon.telemetry.node import Node
+from gpumon.health.rules import node, xids
 from gpumon.telemetry.readings import Process, Xid
 from tests.health.nodes import BOOT_LINE, write_log_tools, xid_line
 from tests.health.readings import MOMENT, gpu
@@ -21,12 +20,16 @@ SURVIVOR = {**RESET, "processes": (Process(7, started=MOMENT - timedelta(days=3)
         (48, 24.1, RESET, "pass"),
         (48, 24.1, {}, "warn"),
         (48, 24.1, SURVIVOR, "fail"),
+        (109, 1, SURVIVOR, "warn"),
+        (109, 0, {}, "warn"),
+        (119, 1, SURVIVOR, "warn"),
+        (119, 1, {**SURVIVOR, "recovery_action": None}, "fail"),
         (79, 900, RESET, "fail"),
         (63, 24.1, {}, "pass"),
         (31, 1, {}, "pass"),
     ],
 )
-def test_an_earlier_xid_fails_while_its_remedy_is_surely_owed(code, hours_ago, now, level):
+def test_an_earlier_xid_fails_while_its_remedy_is_surely_still_needed(code, hours_ago, now, level):
     raised = [Xid(code, MOMENT - timedelta(hours=hours_ago))]
     finding = xids.judge(gpu(**now), raised, MOMENT, MOMENT)
     assert finding.level == level
@@ -80,12 +83,12 @@ def test_a_log_that_cannot_be_read_is_not_a_clean_one(tmp_path):
     write_log_tools(tmp_path / "bin", None)
     assert kernel_log.read() is None
     write_log_tools(tmp_path / "bin", [BOOT_LINE])
-    assert kernel_log.read() == ({}, {}, {}, None)
+    assert kernel_log.read() == ({}, {}, {}, [], None)
 
 
 def test_an_error_far_back_is_found_in_the_journal_or_the_report_says_how_far_it_looked(tmp_path):
     write_log_tools(tmp_path / "bin", ["[ 5.000000] audit: noise"])
-    (finding,) = xids.of_log(kernel_log.read(), [], Node(), MOMENT, MOMENT)
+    finding = node.log_coverage(kernel_log.read(), MOMENT)
     assert (finding.level, "searched for the last" in finding.message) == ("not_checked", True)
     line = xid_line("0000:3b:00.0", 74).replace("] ", "] node7 kernel: ")
     journal = (

@@ -1,6 +1,7 @@
 """What the fault table cannot inject through the whole command, and the operator's say."""
 
 import json
+import re
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +20,10 @@ from gpumon.health.report import Plan
 from gpumon.health.rules import host, network, together
 from gpumon.telemetry import sysfs
 from gpumon.telemetry.host_traffic import HostTraffic
-from gpumon.telemetry.node import Node, Port, read_node
+from gpumon.telemetry.node import NodeSetup, Port, read_node
 from gpumon.units import GIB, MIB
 from tests.bench import pretend_cuda
+from tests.health import faults
 from tests.health.nodes import alarms
 from tests.health.readings import gpu, result
 from tests.health.sysfs_tree import Tree
@@ -57,9 +59,14 @@ def test_a_known_finding_is_accepted_by_rule_and_gpu_and_strict_fails_the_rest(n
     assert done.returncode == 3 and "Did you mean power_limit?" in done.stderr
 
 
-def test_every_rule_that_can_alarm_can_be_accepted_and_is_in_the_manual():
+def test_every_rule_that_is_seen_to_alarm_is_in_the_manual_and_can_be_accepted():
     manual = (Path(__file__).parents[2] / "docs" / "check-rules.md").read_text()
-    assert [name for name in accepting.RULE_NAMES if f"`{name}`" not in manual] == []
+    rows = re.findall(r"^\| (`[^|]+) \|", manual, re.MULTILINE)
+    documented = set(re.findall(r"`(\w+)`", " ".join(rows)))
+    cases = [*faults.PASSIVE, *faults.BROKEN, *faults.SLOW, *faults.LONE, *faults.OF_THE_NODE]
+    alarming = [case for case in cases if case.verdict in ("warn", "fail")]
+    assert {rule for case in alarming for rule in case.rules.split()} <= documented
+    assert {accepting.parse(rule).rule for rule in documented} == set(accepting.RULE_NAMES)
 
 
 def test_a_port_is_held_against_its_own_past_and_the_reference_node():
@@ -76,17 +83,19 @@ def test_a_port_is_held_against_its_own_past_and_the_reference_node():
 
 
 def test_a_small_dev_shm_warns_and_a_bare_machine_hears_nothing():
-    assert levels(host.judge(Node(shared_memory_bytes=64 * MIB), [gpu()])) == {
+    assert levels(host.judge(NodeSetup(shared_memory_bytes=64 * MIB), [gpu()])) == {
         "shared_memory": "warn"
     }
-    assert host.judge(Node(shared_memory_bytes=8 * GIB), [gpu()]) == []
+    assert host.judge(NodeSetup(shared_memory_bytes=8 * GIB), [gpu()]) == []
     assert host.judge(read_node([gpu()]), [gpu()]) == network.judge([], [], Plan()) == []
 
 
 def test_a_power_brake_in_one_step_of_the_pulse_fails():
     def pulse(*reasons):
         steps = tuple(Iteration(1, 1, throttle_reasons=each) for each in reasons)
-        return levels(together.pulse([replace(result(700), benchmark="pulse", iterations=steps)]))
+        return levels(
+            together.pulse([replace(result(700), benchmark="pulse", iterations=steps)], [])
+        )
 
     assert pulse((), ("power_brake",), (), ()) == {"pulse": "fail"}
     assert pulse(("power_cap",), ("hardware_slowdown",), (), ()) == {"pulse": "pass"}

@@ -147,11 +147,11 @@ def test_a_fast_gpu_with_room_for_only_a_small_product_raises_no_alarm():
 
 
 def test_where_only_a_peak_is_known_a_quarter_of_it_is_expected():
-    def level(mean, benchmark="gemm", name="NVIDIA H200 NVL", **card):
+    def level(mean, benchmark="gemm", name="NVIDIA A10", **card):
         findings = judged([result(mean, 0, benchmark, name=name)], [gpu(**card)])
         return levels(findings, "reference")[0]
 
-    assert (level(208), level(209)) == ("warn", "not_checked")
+    assert (level(31), level(32)) == ("warn", "not_checked")
     assert level(149, "bandwidth", "NVIDIA A10") == "warn"
 
 

@@ -38,7 +38,9 @@ def test_a_stuck_clock_is_told_from_a_real_power_cap(gpu, stuck):
     [
         ({}, True),
         ({"memory_used_bytes": 283 * MIB, "memory_total_bytes": 192 * GIB}, True),
-        ({"memory_used_bytes": 520 * MIB}, False),
+        ({"memory_used_bytes": 610 * MIB, "memory_total_bytes": 45 * GIB}, True),
+        ({"memory_used_bytes": 610 * MIB, "memory_total_bytes": 15 * GIB}, False),
+        ({"memory_used_bytes": 1200 * MIB}, False),
         ({"processes": (Process(7),)}, False),
         ({"processes": None}, False),
         ({"memory_used_bytes": None}, False),

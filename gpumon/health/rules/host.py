@@ -1,4 +1,4 @@
-"""The rules about how the host is set up. A node that lacks a thing hears nothing of it."""
+"""The rules about how the host is set up. A rule returns None where it does not apply."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,10 +8,11 @@ from gpumon.health.boards import is_consumer, is_desktop
 from gpumon.health.findings import Finding, Level
 from gpumon.strings import counted, spans
 from gpumon.telemetry import topology
-from gpumon.telemetry.node import Node
+from gpumon.telemetry.node import NodeSetup
 from gpumon.telemetry.occupancy import SUPERCHIP
 from gpumon.telemetry.readings import Gpu
 from gpumon.telemetry.topology import Distance
+from gpumon.telemetry.vendors import vendor_of
 
 # The least that a training job needs for each GPU: a core for its rank and one for its loader.
 _CORES_A_GPU, _MEMORY_A_GPU = 2, 4 * units.GIB
@@ -19,13 +20,13 @@ _LEAST_SHARED_BYTES, _LEAST_LOCKED_BYTES = 512 * units.MIB, units.GIB
 _FAST_GIGABITS = 100
 
 
-class Outcome(NamedTuple):
+class HostJudgement(NamedTuple):
     level: Level
     message: str
     advice: str | None = None
 
 
-def _fast_ports(node: Node) -> list[str | None]:
+def _fast_ports(node: NodeSetup) -> list[str | None]:
     return [
         p.pci_bus_id
         for p in node.ports
@@ -33,54 +34,60 @@ def _fast_ports(node: Node) -> list[str | None]:
     ]
 
 
-def _uses_peer_dma(node: Node, gpus: Sequence[Gpu]) -> bool:
-    """A VM needs its IOMMU and ACS, and so does a Grace superchip."""
+def _uses_peer_dma(node: NodeSetup, gpus: Sequence[Gpu]) -> bool:
+    """Return whether devices copy straight to each other. A VM or a superchip needs its IOMMU."""
     servers = [
         g for g in gpus if not (is_consumer(g) or g.memory_shared or SUPERCHIP.search(g.name or ""))
     ]
     return not node.virtual_machine and len(servers) + bool(_fast_ports(node)) > 1
 
 
-def gpu_driver(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def gpu_driver(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     stray = [at for at, driver in node.gpu_drivers.items() if driver in (None, "nouveau")]
     if not stray or all(map(is_desktop, gpus)):
         return None
     message = f"NVIDIA's driver does not hold the GPU at {', '.join(stray)}."
-    return Outcome("warn", message, "See `lspci -k` and the kernel log, and blacklist nouveau.")
+    return HostJudgement(
+        "warn", message, "See `lspci -k` and the kernel log, and blacklist nouveau."
+    )
 
 
-def gpudirect(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
-    able = [g for g in gpus if g.vendor == "nvidia" and not (is_desktop(g) or g.memory_shared)]
+def gpudirect(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
+    able = [
+        g for g in gpus if vendor_of(g).needs_peer_memory and not (is_desktop(g) or g.memory_shared)
+    ]
     if not (able and _fast_ports(node)):
         return None
     if node.gpudirect:
-        return Outcome("pass", f"GPUDirect RDMA is possible through {node.gpudirect}.")
+        return HostJudgement("pass", f"GPUDirect RDMA is possible through {node.gpudirect}.")
     message = "Neither nvidia_peermem nor DMA-BUF is there, so RDMA goes through host memory."
-    return Outcome(
+    return HostJudgement(
         "warn", message, "Run `sudo modprobe nvidia-peermem`, or use the open kernel module."
     )
 
 
-def iommu(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def iommu(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     translated = [gpu.index for gpu in gpus if gpu.index in node.iommu_translated]
     if not (translated and _uses_peer_dma(node, gpus)):
         return None
     message = (
         f"The IOMMU translates for GPU {spans(translated)}, which slows or breaks peer copies."
     )
-    return Outcome("warn", message, "Boot with `iommu=pt`, or with the IOMMU off.")
+    return HostJudgement("warn", message, "Boot with `iommu=pt`, or with the IOMMU off.")
 
 
-def acs(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def acs(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     if node.acs_redirecting == () or not _uses_peer_dma(node, gpus):
         return None
     if node.acs_redirecting is None:
-        return Outcome("not_checked", "The PCIe switches' ACS settings take root to read.")
+        return HostJudgement("not_checked", "The PCIe switches' ACS settings take root to read.")
     message = f"ACS sends peer traffic through the CPU at {', '.join(node.acs_redirecting)}."
-    return Outcome("warn", message, "Switch ACS off in the firmware, unless the node runs VMs.")
+    return HostJudgement(
+        "warn", message, "Switch ACS off in the firmware, unless the node runs VMs."
+    )
 
 
-def placement(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def placement(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     if node.numa_nodes < 2 or node.virtual_machine or all(map(is_desktop, gpus)):
         return None
     places = {gpu.index: topology.place_of(gpu.pci_bus_id) for gpu in gpus}
@@ -88,65 +95,67 @@ def placement(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
         index for index, place in places.items() if place.bridges and place.numa_node is None
     ]:
         message = f"The firmware gives no NUMA node for GPU {spans(unplaced)}."
-        return Outcome("warn", message, "Check the NUMA settings in the firmware.")
+        return HostJudgement("warn", message, "Check the NUMA settings in the firmware.")
     cards = list(map(topology.place_of, _fast_ports(node)))
     if len(cards) < len(gpus):
         return None
     nearest = {i: min(topology.over_pcie(at, card) for card in cards) for i, at in places.items()}
     if far := [index for index, distance in nearest.items() if distance == Distance.SOCKETS]:
         message = f"GPU {spans(far)} has no active network card on its own NUMA node."
-        return Outcome(
+        return HostJudgement(
             "warn", message, "See `nvidia-smi topo -m`, and look for a port that is down."
         )
-    return Outcome("pass", "Every GPU has an active network card on its own NUMA node.")
+    return HostJudgement("pass", "Every GPU has an active network card on its own NUMA node.")
 
 
-def cpu_governor(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def cpu_governor(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     # Under these drivers "powersave" lets the CPU choose, and does not pin it to its lowest clock.
     adapts = "pstate" in (node.cpu_frequency_driver or "")
     if node.cpu_governor != "powersave" or adapts or all(map(is_desktop, gpus)):
         return None
     message = "The CPU's governor holds it at its lowest clock."
-    return Outcome("warn", message, "Run `sudo cpupower frequency-set -g performance`.")
+    return HostJudgement("warn", message, "Run `sudo cpupower frequency-set -g performance`.")
 
 
-def cpu_quota(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def cpu_quota(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     if (cores := node.cpu_quota_cores) is None or cores >= _CORES_A_GPU * len(gpus):
         return None
     message = (
         f"The cgroup allows {cores:g} cores for {counted(len(gpus), 'GPU')}, which starves them."
     )
-    return Outcome("warn", message, f"Allow at least {_CORES_A_GPU} for each.")
+    return HostJudgement("warn", message, f"Allow at least {_CORES_A_GPU} for each.")
 
 
-def memory_limit(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def memory_limit(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     if (limit := node.memory_limit_bytes) is None or limit >= _MEMORY_A_GPU * len(gpus):
         return None
     message = (
         f"The cgroup allows {units.memory(limit)} of host memory for {counted(len(gpus), 'GPU')}."
     )
-    return Outcome("warn", message, f"Allow at least {units.memory(_MEMORY_A_GPU)} for each.")
+    return HostJudgement("warn", message, f"Allow at least {units.memory(_MEMORY_A_GPU)} for each.")
 
 
-def shared_memory(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def shared_memory(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     if (size := node.shared_memory_bytes) is None or size >= _LEAST_SHARED_BYTES:
         return None
     message = f"/dev/shm holds {units.memory(size)}, too little for DataLoader workers and NCCL."
-    return Outcome("warn", message, "Start the container with `--shm-size 16g` or `--ipc host`.")
+    return HostJudgement(
+        "warn", message, "Start the container with `--shm-size 16g` or `--ipc host`."
+    )
 
 
-def locked_memory(node: Node, gpus: Sequence[Gpu]) -> Outcome | None:
+def locked_memory(node: NodeSetup, gpus: Sequence[Gpu]) -> HostJudgement | None:
     limit = node.locked_memory_limit_bytes
     if limit is None or limit >= _LEAST_LOCKED_BYTES or not _fast_ports(node):
         return None
     message = f"A process may lock only {limit // 1024} KiB of memory, and RDMA needs far more."
-    return Outcome(
+    return HostJudgement(
         "warn", message, "Set `ulimit -l unlimited`, or `--ulimit memlock=-1` in Docker."
     )
 
 
-# Each is named after its function.
-RULES: Sequence[Callable[[Node, Sequence[Gpu]], Outcome | None]] = (
+# A rule's name is that of its function.
+RULES: Sequence[Callable[[NodeSetup, Sequence[Gpu]], HostJudgement | None]] = (
     gpu_driver,
     gpudirect,
     iommu,
@@ -160,6 +169,6 @@ RULES: Sequence[Callable[[Node, Sequence[Gpu]], Outcome | None]] = (
 )
 
 
-def judge(node: Node, gpus: Sequence[Gpu]) -> list[Finding]:
-    found = ((rule.__name__, rule(node, gpus)) for rule in RULES if gpus)
-    return [Finding(name, None, *outcome) for name, outcome in found if outcome]
+def judge(node: NodeSetup, gpus: Sequence[Gpu]) -> list[Finding]:
+    judgements = ((rule.__name__, rule(node, gpus)) for rule in RULES if gpus)
+    return [Finding(name, None, *judgement) for name, judgement in judgements if judgement]

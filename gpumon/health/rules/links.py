@@ -1,4 +1,4 @@
-"""The links to the host and to peers, which only show their worth during a transfer."""
+"""The links to the host and to peers, which can be judged only during a transfer."""
 
 from collections.abc import Sequence
 
@@ -15,39 +15,48 @@ from gpumon.health.link_speeds import (
     link_during,
     shortfall,
 )
+from gpumon.telemetry.advice import hands_on
 from gpumon.telemetry.readings import Gpu
 
 
 def judge(gpu: Gpu, results: Sequence[Result]) -> list[Finding]:
-    """By the best link that was seen during any of the GPU's transfers."""
-    transfers = [
-        each for each in results if each.status == "ok" and definition(each.benchmark).is_link
-    ]
+    """Judge a GPU's PCIe link by the best state that it had during any of its transfers."""
+    transfers = [r for r in results if r.status == "ok" and definition(r.benchmark).is_link]
     if not transfers or not has_own_link(gpu):
         return []
-    finding = _finding(gpu, max(filter(None, map(link_during, transfers)), default=None))
-    if starved := [each for each in transfers if is_starved(each, gpu)]:
-        slowest = _of_starved(gpu, min(starved, key=lambda each: each.mean or 0))
+    finding = _judge_state(gpu, max(filter(None, map(link_during, transfers)), default=None))
+    if starved := [transfer for transfer in transfers if is_starved(transfer, gpu)]:
+        slowest = _slow_transfer(gpu, min(starved, key=lambda transfer: transfer.mean or 0))
         return [finding, slowest] if finding.is_alarm else [slowest]
     return [finding]
 
 
-def _of_starved(gpu: Gpu, result: Result) -> Finding:
+def _judge_state(gpu: Gpu, link: Link | None) -> Finding:
+    if link is None or not (gpu.pcie_max_generation and gpu.pcie_max_width):
+        return unreported("pcie_link", gpu.index, "its PCIe link under load")
+    if words := shortfall(gpu, link):
+        step = "reseat the card and its riser, and check the slot's settings in the firmware"
+        advice = hands_on(step, gpu.in_virtual_machine)
+        return Finding.about("pcie_link", gpu.index, "warn", f"transfers at {words}.", advice)
+    return Finding.about("pcie_link", gpu.index, "pass", f"transfers at {link}.")
+
+
+def _slow_transfer(gpu: Gpu, result: Result) -> Finding:
     link = link_during(result)
-    message = (
-        f"{gpu.label} reaches only {units.rate(result.mean, result.unit)} in "
-        f"{subjects.work(result)}, where its {link} link carries "
-        f"{units.rate(capacity(gpu, link), result.unit)}."
+    predicate = (
+        f"reaches only {units.rate(result.mean, result.unit)} in {subjects.work(result)}, where "
+        f"its {link} link carries {units.rate(capacity(gpu, link), result.unit)}."
     )
-    advice = "Look for a narrower link upstream (`lspci -tv`), and at the IOMMU and ACS settings."
+    step = "look for a narrower link upstream (`lspci -tv`), and at the IOMMU and ACS settings"
+    advice = hands_on(step, gpu.in_virtual_machine)
     if result.shared:
-        message += " Another process was using it."
+        predicate += " Another process was using it."
         advice = "Check again when it is free."
-    return Finding("pcie_link", gpu.index, "warn", message, advice)
+    return Finding.about("pcie_link", gpu.index, "warn", predicate, advice)
 
 
 def of_fabric(pairs: Sequence[Result], gpus: Sequence[Gpu]) -> list[Finding]:
-    """On an NVSwitch every pair has a fast path, so links that are all equally bad show too."""
+    """Warn of slow copies across an NVSwitch, where every pair of GPUs should have a fast path."""
     joined = {gpu.index: gpu for gpu in gpus if gpu.fabric_state == "ready"}
     bad = []
     for pair in pairs:
@@ -57,22 +66,12 @@ def of_fabric(pairs: Sequence[Result], gpus: Sequence[Gpu]) -> list[Finding]:
             bad.append(pair)
     findings = []
     for index, blamed in subjects.blame(bad).items():
-        slowest = min(blamed, key=lambda each: each.mean or 0)
-        barred = any(each.parameters.get("peer_access") is False for each in blamed)
-        message = (
-            f"GPU {index} is on an NVSwitch fabric, but {'has no peer access and ' * barred}copies "
-            f"at only {units.rate(slowest.mean, slowest.unit)} with "
-            f"{subjects.partners(index, blamed)}."
+        slowest = min(blamed, key=lambda pair: pair.mean or 0)
+        barred = any(pair.parameters.get("peer_access") is False for pair in blamed)
+        predicate = (
+            f"is on an NVSwitch fabric, but {'has no peer access and ' * barred}copies at only "
+            f"{units.rate(slowest.mean, slowest.unit)} with {subjects.partners(index, blamed)}."
         )
         advice = "See `nvidia-smi nvlink -s`, `nvidia-smi topo -m` and the fabric manager's log."
-        findings.append(Finding("peer_link", index, "warn", message, advice))
+        findings.append(Finding.about("peer_link", index, "warn", predicate, advice))
     return findings
-
-
-def _finding(gpu: Gpu, link: Link | None) -> Finding:
-    if link is None or not (gpu.pcie_max_generation and gpu.pcie_max_width):
-        return unreported("pcie_link", gpu, "its PCIe link under load")
-    if words := shortfall(gpu, link):
-        advice = "Reseat the card and its riser, and check the slot's settings in the firmware."
-        return Finding("pcie_link", gpu.index, "warn", f"{gpu.label} transfers at {words}.", advice)
-    return Finding("pcie_link", gpu.index, "pass", f"{gpu.label} transfers at {link}.")

@@ -9,18 +9,19 @@ from collections.abc import Iterator, Sequence
 from gpumon.health.findings import Finding
 from gpumon.health.report import Plan
 from gpumon.strings import counted
+from gpumon.telemetry.advice import hands_on
 from gpumon.telemetry.node import Port
 
-# A port that is down is missed among this many of its kind that are up for each that is not.
+# A port that is down counts as a fault only if this many like it are up for every one that is down.
 _ACTIVE_FOR_EACH_DOWN = 3
-# gpud's.
+# This many more lost links than a sibling is a fault, as in gpud.
 _FLAPS = 3
-_CABLE = "Check its cable, its transceiver and the switch's port (`mlxlink`)."
+_CABLE = "check its cable, its transceiver and the switch's port (`mlxlink`)"
 
 
-def _trouble(port: Port, before: Port | None, alike: Sequence[Port]) -> str | None:
-    """`alike` includes it."""
-    active = [each for each in alike if each.is_active]
+def _fault(port: Port, before: Port | None, alike: Sequence[Port]) -> str | None:
+    """Return what is wrong with a port, if anything. `alike` has all ports of its kind."""
+    active = [other for other in alike if other.is_active]
     if port.physical_state == "LinkUp" and not port.is_active and port.link_layer == "InfiniBand":
         return "has a link, but no subnet manager has brought it up"
     if before and before.is_active and not port.is_active:
@@ -41,26 +42,26 @@ def _trouble(port: Port, before: Port | None, alike: Sequence[Port]) -> str | No
     ]:
         return f"had new errors during the check: {', '.join(risen)}"
     # The best sibling, since most may be bad.
-    best = max(each.gigabits_per_second or 0 for each in active)
+    best = max(other.gigabits_per_second or 0 for other in active)
     if port.gigabits_per_second and port.gigabits_per_second < best:
         return f"runs at {port.gigabits_per_second:g} Gb/s, and another like it at {best:g}"
     # A switch's restart takes all of them down at once.
-    others = [each.errors.get("link_downed", 0) for each in active if each is not port]
+    others = [other.errors.get("link_downed", 0) for other in active if other is not port]
     if others and (downs := port.errors.get("link_downed", 0)) >= min(others) + _FLAPS:
         return f"has lost its link {downs} times, and another like it {min(others)}"
     return None
 
 
-def _against_what_is_expected(active: Sequence[Port], plan: Plan) -> Iterator[Finding]:
+def _judge_count(active: Sequence[Port], plan: Plan, in_vm: bool) -> Iterator[Finding]:
     has = f"The node has {counted(len(active), 'active RDMA port')}"
-    advice = "See `ibstat`, and check the cables."
+    advice = f"See `ibstat`. {hands_on('check the cables', in_vm, 'If a port is down')}"
     if plan.expected_ports and len(active) < plan.expected_ports:
         yield Finding(
             "rdma_count", None, "fail", f"{has}, not the {plan.expected_ports} expected.", advice
         )
-    theirs = [each for each in plan.reference_ports if each.is_active]
+    theirs = [other for other in plan.reference_ports if other.is_active]
     mine, usual = (
-        sum(each.gigabits_per_second or 0 for each in ports) for ports in (active, theirs)
+        sum(other.gigabits_per_second or 0 for other in ports) for ports in (active, theirs)
     )
     if len(active) < len(theirs) or mine < usual:
         message = (
@@ -69,16 +70,24 @@ def _against_what_is_expected(active: Sequence[Port], plan: Plan) -> Iterator[Fi
         yield Finding("rdma_count", None, "warn", message, advice)
 
 
-def judge(before: Sequence[Port], after: Sequence[Port], plan: Plan) -> list[Finding]:
+def judge(
+    before: Sequence[Port], after: Sequence[Port], plan: Plan, in_vm: bool = False
+) -> list[Finding]:
     earlier, findings = {port.name: port for port in before}, []
     for port in after:
         alike = [
-            each for each in after if (each.board, each.link_layer) == (port.board, port.link_layer)
+            other
+            for other in after
+            if (other.board, other.link_layer) == (port.board, port.link_layer)
         ]
-        if trouble := _trouble(port, earlier.get(port.name), alike):
+        if fault := _fault(port, earlier.get(port.name), alike):
             kind = "RoCE" if port.link_layer == "Ethernet" else "InfiniBand"
-            message = f"The {kind} port {port.name} {trouble}."
-            advice = "See whether one runs: `sminfo`." if port.state == "INIT" else _CABLE
+            message = f"The {kind} port {port.name} {fault}."
+            advice = (
+                "See whether one runs: `sminfo`."
+                if port.state == "INIT"
+                else hands_on(_CABLE, in_vm)
+            )
             findings.append(Finding("rdma_port", None, "warn", message, advice))
     active = [port for port in after if port.is_active]
     if after and not findings:
@@ -86,4 +95,4 @@ def judge(before: Sequence[Port], after: Sequence[Port], plan: Plan) -> list[Fin
         findings.append(
             Finding("rdma_port", None, "pass", message, badge="ports" * (len(active) < len(after)))
         )
-    return [*findings, *_against_what_is_expected(active, plan)]
+    return [*findings, *_judge_count(active, plan, in_vm)]

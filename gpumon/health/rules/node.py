@@ -1,21 +1,25 @@
 """The rules about the node as a whole."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
+from gpumon import units
 from gpumon.health.findings import Finding
+from gpumon.health.kernel_log import KernelLog
 from gpumon.strings import counted
 from gpumon.telemetry import problems
+from gpumon.telemetry.advice import hands_on
 from gpumon.telemetry.readings import Gpu, Snapshot
 
 
 def driver(snapshot: Snapshot) -> Finding:
-    """That the driver starts also shows that it matches its library."""
+    """Judge whether the driver has started, which also shows that it matches its library."""
     if snapshot.driver_state == "ok":
         version = f" {snapshot.driver}" if snapshot.driver else ""
         return Finding("driver", None, "pass", f"The driver{version} has started.")
     if snapshot.driver_state == "starting":
         advice = "Look in the kernel log, and turn persistence mode on."
-        return Finding("driver", None, "not_checked", "The driver did not start in 60 s.", advice)
+        return Finding("driver", None, "not_checked", "The driver has not started yet.", advice)
     message, remedy = problems.of_driver(snapshot.driver_fault, snapshot.driver_error_code)
     if snapshot.driver_state == "absent":
         remedy = f"{remedy} To try the check on the CPU, add --device cpu."
@@ -29,9 +33,9 @@ def gpu_count(listed: Sequence[Gpu], in_scope: Sequence[Gpu], expected: int | No
     present = sum(gpu.state != "lost" for gpu in listed)
     has = f"The node has {counted(present, 'GPU')}"
     if expected is not None and present < expected:
-        advice = (
-            "Compare with `lspci`, look for Xid 79 in the kernel log, and power-cycle the node."
-        )
+        in_vm = any(gpu.in_virtual_machine for gpu in listed)
+        restart = hands_on("power-cycle the node", in_vm, "If one is missing")
+        advice = f"Compare with `lspci`, and look for errors in the kernel log. {restart}"
         return Finding("gpu_count", None, "fail", f"{has}, not the {expected} expected.", advice)
     if not listed:
         advice = "Check `lspci`, and the container's or job's GPUs."
@@ -40,3 +44,17 @@ def gpu_count(listed: Sequence[Gpu], in_scope: Sequence[Gpu], expected: int | No
         advice = "Check --gpus and CUDA_VISIBLE_DEVICES."
         return Finding("gpu_count", None, "not_checked", "Every GPU is out of scope.", advice)
     return Finding("gpu_count", None, "pass", f"{has}.")
+
+
+def log_coverage(log: KernelLog | None, now: datetime) -> Finding:
+    """Say how far back the kernel log could be searched."""
+    if log is None:
+        message = "The kernel log cannot be read, so errors from before the check are unknown."
+        return Finding("kernel_log", None, "not_checked", message, "Run as root to include them.")
+    if log.since is None:
+        return Finding("kernel_log", None, "pass", "The kernel log was searched back to the boot.")
+    span = units.duration(max(1, (now - log.since).total_seconds()))
+    message = (
+        f"The kernel log was searched for the last {span} only, so earlier errors are unknown."
+    )
+    return Finding("kernel_log", None, "not_checked", message, "Run as root to use the journal.")

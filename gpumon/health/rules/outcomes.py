@@ -9,102 +9,103 @@ from gpumon.bench.catalogue import MEMORY_TEST, PRECISION
 from gpumon.bench.results import Result
 from gpumon.health import subjects
 from gpumon.health.findings import Finding
+from gpumon.telemetry.advice import hands_on
 from gpumon.telemetry.readings import Gpu
 
 DISTRUST = "Take it out of service: what it computes cannot be trusted."
 _RETRY = "Check again; if it happens on every GPU, try another torch with --python."
-_IOMMU = "Run no job across these GPUs. Check the IOMMU and PCIe ACS settings, then the links."
 
 
 def _fault(result: Result) -> Finding | None:
-    index, who, work = result.device.gpu, subjects.subject(result), subjects.work(result)
+    """Return a failure if the result shows that the device computes wrongly or hangs."""
     if (failure := result.failure) is None:
         return None
-    cause = failure.what
+    work = subjects.work(result)
     if failure.cause == "wrong_output":
         rule = "memory" if result.benchmark == MEMORY_TEST else "output"
-        return Finding(rule, index, "fail", f"{who} failed {work}. {cause}", DISTRUST)
+        return subjects.finding(rule, result, "fail", f"failed {work}. {failure.what}", DISTRUST)
     if failure.cause == "aborted":
-        return Finding("output", index, "fail", f"{who} aborted {work}: {cause}", DISTRUST)
+        return subjects.finding(
+            "output", result, "fail", f"aborted {work}: {failure.what}", DISTRUST
+        )
     if result.cause == "hung":
-        advice = "Look for Xid errors in the kernel log, and reset it or reboot."
-        return Finding("hang", index, "fail", f"{who} hung in {work}. {cause}", advice)
+        advice = "Look for errors in the kernel log, and reset it or reboot."
+        return subjects.finding("hang", result, "fail", f"hung in {work}. {failure.what}", advice)
     return None
 
 
-def _users(gpu: Gpu | None) -> str:
-    return (gpu and occupants(gpu)) or "another process"
-
-
-def _gap(result: Result, gpu: Gpu | None, forced: bool) -> Finding:
-    index, who, work = result.device.gpu, subjects.subject(result), subjects.work(result)
-    assert result.failure, "only a result without a figure leaves a gap"
-    cause, remedy = result.failure.what, result.failure.remedy
+def _not_checked(result: Result, gpu: Gpu | None, forced: bool) -> Finding:
+    """Say why a test did not finish, where that shows no fault of the device."""
+    assert result.failure, "only a result without a figure is not checked"
+    rule, cause, advice = "load", result.failure.what, result.failure.remedy
+    users = (gpu and occupants(gpu)) or "another process"
     if result.failure.reach == "torch":
-        return Finding("stack", index, "not_checked", f"{who} could not be loaded: {cause}", remedy)
-    if result.status == "cancelled":
-        return Finding("load", index, "not_checked", f"{who} was not checked to the end.")
-    if result.cause == "busy" and result.benchmark == MEMORY_TEST:
-        message = f"{who} had no memory test, which could crash the job of {_users(gpu)}."
-        rule = "memory" if forced else "load"
-        return Finding(rule, index, "not_checked", message, "Check again when it is free.")
-    if result.cause == "busy":
-        message = f"{who} was left alone: it is in use by {_users(gpu)}."
+        rule, predicate = "stack", f"could not be loaded: {cause}"
+    elif result.status == "cancelled":
+        predicate, advice = "was not checked to the end.", None
+    elif result.cause == "busy" and result.benchmark == MEMORY_TEST:
+        rule, advice = "memory" if forced else "load", "Check again when it is free."
+        predicate = f"had no memory test, which could crash the job of {users}."
+    elif result.cause == "busy":
+        predicate = f"was left alone: it is in use by {users}."
         advice = "Check again when it is free, or now with --passive or --force."
-        return Finding("load", index, "not_checked", message, advice)
-    message = f"{who} did not finish {work}: {cause}"
-    return Finding("load", index, "not_checked", message, remedy or _RETRY)
+    else:
+        predicate, advice = f"did not finish {subjects.work(result)}: {cause}", advice or _RETRY
+    return subjects.finding(rule, result, "not_checked", predicate, advice)
 
 
 def _passes(results: Sequence[Result]) -> Iterator[Finding]:
-    index, who = results[0].device.gpu, subjects.subject(results[0])
-    done = [each for each in results if each.status == "ok"]
+    done = [result for result in results if result.status == "ok"]
     if done:
-        yield Finding("stack", index, "pass", f"{who} runs this torch's kernels.")
+        yield subjects.finding("stack", results[0], "pass", "runs this torch's kernels.")
     if len(done) == len(results):
-        said = f"{who} gave the right output in every test"
-        if tried := [str(each.variant) for each in done if each.benchmark == PRECISION]:
-            said += f", and in {', '.join(tried)}"
-        yield Finding("output", index, "pass", f"{said}.")
-    for result in (each for each in done if each.benchmark == MEMORY_TEST):
-        tested, free = (units.memory(result.details[key]) for key in ("tested_bytes", "free_bytes"))
-        message = f"{who} held {len(result.iterations)} patterns in {tested} of its {free} free."
-        yield Finding("memory", index, "pass", message)
+        predicate = "gave the right output in every test"
+        if precisions := [str(result.variant) for result in done if result.benchmark == PRECISION]:
+            predicate += f", and in {', '.join(precisions)}"
+        yield subjects.finding("output", results[0], "pass", f"{predicate}.")
+    for test in (result for result in done if result.benchmark == MEMORY_TEST):
+        tested, free = (units.memory(test.details[key]) for key in ("tested_bytes", "free_bytes"))
+        predicate = f"held {len(test.iterations)} patterns in {tested} of its {free} free."
+        yield subjects.finding("memory", test, "pass", predicate)
 
 
 def of_device(results: Sequence[Result], gpu: Gpu | None, forced: bool) -> list[Finding]:
-    """`results` are those of one device, in the order that they ran."""
+    """Judge how one device's tests ended. `results` are in the order in which they ran."""
     results = [r for r in results if (r.benchmark, r.status) != (PRECISION, "unsupported")]
     findings = list(_passes(results))
-    told: set[str | None] = {"abandoned"}
+    reported: set[str | None] = {"abandoned"}
     for result in results:
         if result.status != "ok" and (fault := _fault(result)):
             findings.append(fault)
-        elif result.status != "ok" and result.cause not in told:
-            told.add(result.cause)
-            findings.append(_gap(result, gpu, forced))
+        elif result.status != "ok" and result.cause not in reported:
+            reported.add(result.cause)
+            findings.append(_not_checked(result, gpu, forced))
     return findings
 
 
-def of_pairs(pairs: Sequence[Result], earlier: Sequence[Finding]) -> list[Finding]:
-    """A GPU that has failed or gone unchecked by itself says nothing about its partners."""
-    unsound = {each.gpu for each in earlier if each.level == "fail" or each.is_gap}
-    pairs = [each for each in pairs if unsound.isdisjoint(each.device.indices)]
+def of_pairs(
+    pairs: Sequence[Result], earlier: Sequence[Finding], in_vm: bool = False
+) -> list[Finding]:
+    """Judge the copies between GPUs, except those of a GPU that failed or went unchecked alone."""
+    unsound = {finding.gpu for finding in earlier if finding.level == "fail" or finding.is_gap}
+    pairs = [pair for pair in pairs if unsound.isdisjoint(pair.device.indices)]
     findings: dict[int, Finding] = {}
-    for index, bad in subjects.blame([each for each in pairs if _fault(each)]).items():
+    for index, bad in subjects.blame([pair for pair in pairs if _fault(pair)]).items():
         how = "corrupt" if bad[0].cause == "wrong_output" else "broken"
-        message = f"GPU {index} has a {how} link with {subjects.partners(index, bad)}. "
-        message += bad[0].failure.what if bad[0].failure else ""
-        findings[index] = Finding("peer_link", index, "fail", message, _IOMMU)
-    for pair in sorted(pairs, key=lambda each: each.status == "ok"):
+        predicate = f"has a {how} link with {subjects.partners(index, bad)}."
+        predicate += f" {bad[0].failure.what}" if bad[0].failure else ""
+        repair = hands_on("check the IOMMU and PCIe ACS settings, then the links", in_vm)
+        advice = f"Run no job across these GPUs. {repair}"
+        findings[index] = Finding.about("peer_link", index, "fail", predicate, advice)
+    for pair in sorted(pairs, key=lambda pair: pair.status == "ok"):
         sender = pair.device.gpu
         if sender is None or sender in findings or _fault(pair):
             continue
         if pair.status == "ok":
-            message = f"GPU {sender} copied the right bytes to its peers."
-            findings[sender] = Finding("peer_link", sender, "pass", message)
+            predicate = "copied the right bytes to its peers."
+            findings[sender] = Finding.about("peer_link", sender, "pass", predicate)
         else:
-            gap = _gap(pair, None, forced=False)
+            gap = _not_checked(pair, None, forced=False)
             findings[sender] = (
                 replace(gap, rule="peer_link") if pair.cause == "unsupported" else gap
             )

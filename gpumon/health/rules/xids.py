@@ -11,25 +11,40 @@ from pathlib import Path
 from gpumon import units
 from gpumon.health import kernel_log
 from gpumon.health.findings import SEVERITY, Finding, Level, unreported
-from gpumon.telemetry.node import Node
+from gpumon.health.kernel_log import KernelLog
+from gpumon.telemetry import advice
+from gpumon.telemetry.node import NodeSetup
 from gpumon.telemetry.readings import Gpu, Xid
+from gpumon.telemetry.vendors import vendor_of
 
 WARNS_FOR = timedelta(hours=24)
 _MOST_NAMED = 4
 _DRIFT = timedelta(minutes=5)
 _RECOVERY_CHANGE = 154
+# Any other action warns. A "hang" calls for a reset too, unless the driver gets over it by itself.
 _LEVELS: dict[str, Level] = {
     "none": "pass",
     "application": "pass",
+    "hang": "fail",
     "reset": "fail",
     "reboot": "fail",
 }
-_ADVICE = {
-    "reset": "Stop its jobs and reset it or reboot; if the error returns, have it replaced.",
-    "reboot": "Reboot the node; if the error returns, have its seating and its power checked.",
-}
-_POWER_CYCLE = "Power-cycle the node, and have that card's seating and power checked."
 _LOOK_UP = "Look it up in NVIDIA's Xid catalogue, and keep the output of `nvidia-bug-report.sh`."
+
+
+def _advice(action: str, gpu: Gpu) -> str:
+    if action == "reboot":
+        step = "have its seating and its power checked"
+        repair = advice.hands_on(step, gpu.in_virtual_machine, "If the error returns")
+        return f"Reboot the node. {repair}"
+    if action in ("reset", "hang"):
+        return advice.join(advice.reset(gpu), advice.replace_card(gpu, "If the error returns"))
+    return _LOOK_UP
+
+
+def _missing_gpu_advice(node: NodeSetup) -> str:
+    step = "power-cycle the node, and have that card's seating and power checked"
+    return advice.hands_on(step, node.virtual_machine)
 
 
 @cache
@@ -38,57 +53,70 @@ def _catalogue(kind: str) -> dict[int, tuple[str, str]]:
     return {int(code): (action, words) for code, (action, words) in table[kind].items()}
 
 
-def _listed(xid: Xid, kind: str) -> tuple[str, str]:
-    """What it calls for, and its meaning. An event has no line to say how bad it is."""
+def _action_and_meaning(xid: Xid, kind: str) -> tuple[str, str]:
+    """Look the error up. For some codes its line in the log decides what it calls for."""
     action, words = _catalogue(kind).get(xid.code, ("watch", "unknown to gpumon"))
     by_line = action in ("by_line", "names_action") or kind == "sxid"
     return (xid.action or action if by_line else action), words
 
 
-def _is_owed(xid: Xid, action: str, gpu: Gpu) -> bool:
-    """Whether the reset or the reboot has surely not happened. The log is of this boot."""
-    # A reset takes every process off the GPU.
-    survivor = any(each.started and each.started < xid.time for each in gpu.processes or ())
-    return not xid.reloaded and (action == "reboot" or survivor)
+def _is_still_needed(xid: Xid, action: str, gpu: Gpu) -> bool:
+    """Return whether the reset or the reboot that an Xid calls for has surely not happened."""
+    if xid.reloaded or (action == "hang" and gpu.recovery_action == "none"):
+        return False
+    # The log is of this boot, and a reset takes every process off the GPU.
+    starts = (process.started for process in gpu.processes or () if process.started)
+    return action == "reboot" or any(start < xid.time for start in starts)
 
 
-def level_of(xid: Xid, gpu: Gpu, now: datetime, since: datetime | None, kind: str = "xid") -> Level:
-    """One from before `since` may have been mended by a reset, which the log does not show."""
-    action = _listed(xid, kind)[0]
+def _level(xid: Xid, gpu: Gpu, now: datetime, since: datetime | None, kind: str = "xid") -> Level:
+    """Return how bad an error is now. One from before `since` may have been mended by a reset."""
+    action = _action_and_meaning(xid, kind)[0]
     level, recent = _LEVELS.get(action, "warn"), now - xid.time <= WARNS_FOR
     if level == "pass" or (recent and (since is None or xid.time >= since)):
         return level
-    if level == "fail" and since and _is_owed(xid, action, gpu):
+    if level == "fail" and since and _is_still_needed(xid, action, gpu):
         return "fail"
     mended = xid.reloaded or gpu.recovery_action == "none" or level == "warn" or since is None
     return "warn" if recent or not mended else "pass"
 
 
-def in_words(xid: Xid, now: datetime, kind: str = "xid") -> str:
-    age = (now - xid.time).total_seconds()
-    when = f" {units.duration(age // 60 * 60)} ago" if age >= 60 else " just now" if age else ""
-    return f"{'SXid' if kind == 'sxid' else 'Xid'} {xid.code} ({_listed(xid, kind)[1]}){when}"
+def how_long_ago(time: datetime, now: datetime) -> str:
+    """Return " 5m ago" or " just now", or "" if `time` is `now`."""
+    age = (now - time).total_seconds()
+    return f" {units.duration(age // 60 * 60)} ago" if age >= 60 else " just now" if age else ""
+
+
+def first_few(errors: Sequence[str]) -> str:
+    """Join the first few errors with commas, and say if there are others."""
+    return ", ".join(errors[:_MOST_NAMED]) + (" and others" if errors[_MOST_NAMED:] else "")
+
+
+def _in_words(xid: Xid, now: datetime, kind: str = "xid") -> str:
+    name, meaning = "SXid" if kind == "sxid" else "Xid", _action_and_meaning(xid, kind)[1]
+    return f"{name} {xid.code} ({meaning}){how_long_ago(xid.time, now)}"
 
 
 def _distinct(xids: Sequence[Xid]) -> list[Xid]:
-    """The driver's event and the log's line may be the same error. The line says how bad it is.
+    """Merge each of the driver's events with the log's line about the same error.
 
-    The event says better when, since the log's clock drifts.
+    The line says how bad the error is. The event gives its time, since the log's clock drifts.
     """
-    found = list(dict.fromkeys(xid for xid in xids if xid.action))
+    merged = list(dict.fromkeys(xid for xid in xids if xid.action))
     for event in {x.code: x for x in sorted(xids, key=lambda x: x.time) if not x.action}.values():
-        lines = [x for x in found if x.code == event.code and abs(x.time - event.time) < _DRIFT]
-        found = [each for each in found if each not in lines]
-        found += [replace(line, time=event.time) for line in lines] or [event]
-    return found
+        lines = [x for x in merged if x.code == event.code and abs(x.time - event.time) < _DRIFT]
+        merged = [xid for xid in merged if xid not in lines]
+        merged += [replace(line, time=event.time) for line in lines] or [event]
+    return merged
 
 
 def judge(gpu: Gpu, xids: Sequence[Xid] | None, now: datetime, since: datetime | None) -> Finding:
+    """Judge one GPU's Xids. `since` is when the check began, or None for a live watch."""
     if xids is None:
-        return unreported("xid", gpu, "Xid errors")
+        return unreported("xid", gpu.index, "Xid errors")
     if not xids:
-        return Finding("xid", gpu.index, "pass", f"{gpu.label} raised no Xid error.")
-    levels = {xid: level_of(xid, gpu, now, since) for xid in _distinct(xids)}
+        return Finding.about("xid", gpu.index, "pass", "raised no Xid error.")
+    levels = {xid: _level(xid, gpu, now, since) for xid in _distinct(xids)}
     changes = [xid for xid in levels if xid.code == _RECOVERY_CHANGE]
     # The driver says that it needs no more recovery.
     if cleared := max((xid.time for xid in changes if xid.action == "none"), default=None):
@@ -96,113 +124,91 @@ def judge(gpu: Gpu, xids: Sequence[Xid] | None, now: datetime, since: datetime |
     level = max(levels.values(), key=SEVERITY.__getitem__)
 
     def place(xid: Xid) -> tuple[bool, bool, int, datetime]:
-        """Xid 154 only names what another calls for, so it comes after that."""
+        # Xid 154 only names what another calls for, so it comes after that.
         return levels[xid] != "pass", xid not in changes, SEVERITY[levels[xid]], xid.time
 
     ranked = sorted(levels, key=place, reverse=True)
-    named = ", ".join(in_words(xid, now) for xid in ranked[:_MOST_NAMED])
-    message = f"{gpu.label} raised {named}{' and others' if ranked[_MOST_NAMED:] else ''}."
-    actions = [_listed(xid, "xid")[0] for xid in ranked if levels[xid] == level]
-    advice = _ADVICE.get("reboot" if "reboot" in actions else actions[0], _LOOK_UP)
-    return Finding(
-        "xid",
-        gpu.index,
-        level,
-        message,
-        None if level == "pass" else advice,
-        f"Xid {ranked[0].code}",
-    )
+    predicate = f"raised {first_few([_in_words(xid, now) for xid in ranked])}."
+    actions = [_action_and_meaning(xid, "xid")[0] for xid in ranked if levels[xid] == level]
+    action = "reboot" if "reboot" in actions else actions[0]
+    next_step = None if level == "pass" else _advice(action, gpu)
+    return Finding.about("xid", gpu.index, level, predicate, next_step, f"Xid {ranked[0].code}")
 
 
 def _at(address: kernel_log.Address) -> str:
     return "{:04x}:{:02x}:{:02x}".format(*address)
 
 
-def _on_the_bus(node: Node) -> set[kernel_log.Address]:
+def _on_the_bus(node: NodeSetup) -> set[kernel_log.Address]:
     held = (at for at, driver in node.gpu_drivers.items() if driver == "nvidia")
     return set(filter(None, map(kernel_log.address, held)))
 
 
-def _may_see_all(node: Node) -> bool:
+def _may_see_all(node: NodeSetup) -> bool:
     return 0 < len(_on_the_bus(node)) <= node.gpu_device_files
 
 
-def _sees_only_some(listed: Sequence[Gpu], node: Node, log: kernel_log.Log) -> bool:
-    """A container or a job is not to answer for other people's cards."""
+def _sees_only_some(listed: Sequence[Gpu], node: NodeSetup, log: KernelLog) -> bool:
+    """Return whether this is a container or a job, from which other people's GPUs are hidden."""
     if _may_see_all(node):
         return False
     in_job = "SLURM_JOB_ID" in os.environ and "SLURM_SCRIPT_CONTEXT" not in os.environ
-    seen = (
+    known = (
         {kernel_log.address(gpu.pci_bus_id) for gpu in listed} | log.xids.keys() | log.gone.keys()
     )
-    others = _on_the_bus(node) - seen
+    others = _on_the_bus(node) - known
     return in_job or bool(others) or os.environ.get("NVIDIA_VISIBLE_DEVICES", "all") != "all"
 
 
-def unlisted(listed: Sequence[Gpu], node: Node, log: kernel_log.Log | None) -> Iterator[Finding]:
-    """The GPUs that the kernel has and NVML lacks, where the log does not say why."""
-    addresses = [kernel_log.address(gpu.pci_bus_id) for gpu in listed if gpu.vendor == "nvidia"]
+def unlisted(listed: Sequence[Gpu], node: NodeSetup, log: KernelLog | None) -> Iterator[Finding]:
+    """Warn of the GPUs that the kernel has and NVML lacks, where the log does not say why."""
+    addresses = [kernel_log.address(gpu.pci_bus_id) for gpu in listed if vendor_of(gpu).raises_xids]
     # A GPU that is listed as lost may have no address.
     if not _may_see_all(node) or len(addresses) >= len(_on_the_bus(node)):
         return
     explained = {*log.gone, *(at for at in log.xids if _fatal(log.xids[at]))} if log else set()
     for address in sorted(_on_the_bus(node) - {*addresses} - explained):
         message = f"The GPU at {_at(address)} is on the bus, but the driver does not list it."
-        yield Finding("missing_gpu", None, "warn", message, _POWER_CYCLE)
+        yield Finding("missing_gpu", None, "warn", message, _missing_gpu_advice(node))
 
 
 def _fatal(raised: Sequence[Xid]) -> list[Xid]:
-    return [xid for xid in raised if _LEVELS.get(_listed(xid, "xid")[0]) == "fail"]
+    return [xid for xid in raised if _LEVELS.get(_action_and_meaning(xid, "xid")[0]) == "fail"]
 
 
-def of_log(
-    log: kernel_log.Log | None, listed: Sequence[Gpu], node: Node, now: datetime, since: datetime
-) -> Iterator[Finding]:
-    """What the log holds beside the listed GPUs' own errors, and how far back it goes."""
-    if log is None:
-        message = "The kernel log cannot be read, so Xid errors from before the check are unknown."
-        yield Finding("kernel_log", None, "not_checked", message, "Run as root to include them.")
-        return
-    if log.since:
-        span = units.duration(max(1, (now - log.since).total_seconds()))
-        message = (
-            f"The kernel log was searched for the last {span} only, so earlier errors are unknown."
-        )
-        yield Finding("kernel_log", None, "not_checked", message, "Run as root to use the journal.")
-    else:
-        yield Finding("kernel_log", None, "pass", "The kernel log was searched back to the boot.")
+def of_switches(log: KernelLog, now: datetime, since: datetime) -> Iterator[Finding]:
+    """Judge the SXid errors of each NVSwitch."""
     for address, raised in log.sxids.items():
         # An NVSwitch is reset with all its GPUs, so only the driver's reload shows it.
-        levels = {xid: level_of(xid, Gpu(0), now, since, "sxid") for xid in raised}
+        levels = {xid: _level(xid, Gpu(0), now, since, "sxid") for xid in raised}
         worst = max(raised, key=lambda xid: (SEVERITY[levels[xid]], xid.time))
-        message = f"The NVSwitch at {_at(address)} raised {in_words(worst, now, 'sxid')}."
-        advice = "Stop all jobs, and reset every GPU and NVSwitch or reboot."
+        message = f"The NVSwitch at {_at(address)} raised {_in_words(worst, now, 'sxid')}."
+        is_harmless = levels[worst] == "pass"
+        next_step = "Stop all jobs, and reset every GPU and NVSwitch or reboot."
         yield Finding(
-            "sxid",
-            None,
-            levels[worst],
-            message,
-            None if levels[worst] == "pass" else advice,
-            "SXid",
+            "sxid", None, levels[worst], message, None if is_harmless else next_step, "SXid"
         )
-    known, theirs = (
-        {kernel_log.address(gpu.pci_bus_id) for gpu in listed},
-        _sees_only_some(listed, node, log),
-    )
+
+
+def of_missing_gpus(
+    log: KernelLog, listed: Sequence[Gpu], node: NodeSetup, now: datetime
+) -> Iterator[Finding]:
+    """Report the GPUs that the log shows to be gone, or to have been gone within the last day."""
     for gpu in listed:
         at = kernel_log.address(gpu.pci_bus_id)
         if at and at in log.gone and at not in log.xids and now - log.gone[at] <= WARNS_FOR:
-            message = f"{gpu.label} fell off the bus or would not start, within the last day."
-            yield Finding("missing_gpu", gpu.index, "warn", message, _ADVICE["reboot"])
+            predicate = "fell off the bus or would not start, within the last day."
+            yield Finding.about("missing_gpu", gpu.index, "warn", predicate, _advice("reboot", gpu))
+    known = {kernel_log.address(gpu.pci_bus_id) for gpu in listed}
+    hides_some = _sees_only_some(listed, node, log)
     for address in sorted({*log.xids, *log.gone} - known):
         raised = log.xids.get(address, ())
         fatal = _fatal(raised)
-        what = ", ".join(in_words(xid, now) for xid in (fatal or raised)[:_MOST_NAMED])
-        what = f"raised {what}" if what else "fell off the bus, or would not start"
-        message = (
-            f"The GPU at {_at(address)} {what}, and is not {'in view' if theirs else 'listed'}."
-        )
-        if theirs or not (fatal or address in log.gone):
+        errors = first_few([_in_words(xid, now) for xid in fatal or raised])
+        event = f"raised {errors}" if errors else "fell off the bus, or would not start"
+        where = "in view" if hides_some else "listed"
+        message = f"The GPU at {_at(address)} {event}, and is not {where}."
+        if hides_some or not (fatal or address in log.gone):
             yield Finding("missing_gpu", None, "pass", message, badge="Xid")
         else:
-            yield Finding("missing_gpu", None, "warn", message, _POWER_CYCLE)
+            yield Finding("missing_gpu", None, "warn", message, _missing_gpu_advice(node))

@@ -28,12 +28,12 @@ QUANTITIES = (
 
 
 def runs_of(results: Sequence[Result]) -> list[Result]:
-    """A run that was cancelled or failed has its plot too, as far as it came."""
-    return [each for each in results if each.benchmark == GEMM and each.iterations]
+    """Return the GEMM runs to plot, including any that were cancelled or failed part way."""
+    return [result for result in results if result.benchmark == GEMM and result.iterations]
 
 
 def _series(run: Result, quantity: Quantity, seconds: float, count: int) -> list[float | None]:
-    """The mean in each of `count` equal spans of `seconds`; None where there is no reading."""
+    """Return the mean in each of `count` equal parts of `seconds`, or None for no reading."""
     spans: list[list[float]] = [[] for _ in range(count)]
     start = 0.0
     for iteration in run.iterations:
@@ -61,8 +61,8 @@ class Plot(NamedTuple):
 
 
 def plot(runs: Sequence[Result], quantity: Quantity, cells: int) -> Plot | None:
-    """A trace for each device, on one scale; None where no device has the sensor."""
-    seconds = max(sum(each.seconds for each in run.iterations) for run in runs)
+    """Plot a trace for each device on one scale. Return None if no device has the sensor."""
+    seconds = max(sum(batch.seconds for batch in run.iterations) for run in runs)
     all_series = [_series(run, quantity, seconds, cells) for run in runs]
     readings = [value for values in all_series for value in values if value is not None]
     if (high := max(readings, default=0)) <= 0:
@@ -71,7 +71,7 @@ def plot(runs: Sequence[Result], quantity: Quantity, cells: int) -> Plot | None:
     traces = []
     for run, values in zip(runs, all_series, strict=True):
         if known := [value for value in values if value is not None]:
-            fractions = [None if each is None else (each - low) / (high - low) for each in values]
+            fractions = [None if v is None else (v - low) / (high - low) for v in values]
             first, last = quantity.show(known[0], run), quantity.show(known[-1], run)
             traces.append(Trace(run.device.label, first, fractions, last))
     title = f"{quantity.title} over {units.duration(max(1, seconds))} of load"
@@ -82,7 +82,7 @@ def _as_text(plot: Plot) -> list[str]:
     def drawn(trace: Trace) -> str:
         return "".join(" " if f is None else _BLOCKS[round(7 * f)] for f in trace.fractions)
 
-    rows = [[each.label, each.first, drawn(each), each.last] for each in plot.traces]
+    rows = [[trace.label, trace.first, drawn(trace), trace.last] for trace in plot.traces]
     legend = f"{_BLOCKS[0]} is {plot.lowest}, {_BLOCKS[-1]} is {plot.highest}"
     return [f"{plot.title} ({legend})", *aligned(rows, right=(1, 3))]
 
@@ -90,4 +90,4 @@ def _as_text(plot: Plot) -> list[str]:
 def text_plots(results: Sequence[Result], cells: int) -> list[list[str]]:
     runs = runs_of(results)
     plots = [plot(runs, quantity, cells) for quantity in QUANTITIES] if runs else []
-    return [_as_text(each) for each in plots if each]
+    return [_as_text(chart) for chart in plots if chart]

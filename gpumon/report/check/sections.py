@@ -13,7 +13,6 @@ from gpumon.report import labels
 from gpumon.report.table import aligned
 from gpumon.strings import counted, spans
 from gpumon.telemetry.device import CPU, Device
-from gpumon.telemetry.readings import Gpu
 
 # A column of figures for each benchmark and, where it has several in a check, each variant.
 _COLUMNS = {
@@ -26,82 +25,84 @@ _COLUMNS = {
 }
 
 
-def gpu_list(indices: Iterable[int]) -> str:
-    """`GPU 3`, or `GPUs 0-2, 5`."""
+def _gpu_list(indices: Iterable[int]) -> str:
+    """Return text such as `GPU 3` or `GPUs 0-2, 5`."""
     distinct = set(indices)
     return f"GPU{'s' * (len(distinct) > 1)} {spans(distinct, ', ')}"
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """What is word for word the same on several GPUs is said once."""
-    groups: dict[tuple[str, str, str | None], list[Finding]] = {}
+    """Replace findings that say the same of several GPUs by one that names them all."""
+    groups: dict[object, list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((label(finding), finding.predicate, finding.advice), []).append(finding)
-    said = []
-    for (_, rest, _), group in groups.items():
-        indices = {each.gpu for each in group if each.gpu is not None}
-        if len(indices) > 1 and rest != group[0].message:
-            said.append(replace(group[0], gpu=None, message=f"Each of {gpu_list(indices)} {rest}"))
+        key = label(finding), finding.predicate or finding.message, finding.advice
+        groups.setdefault(key, []).append(finding)
+    combined = []
+    for first, *others in groups.values():
+        indices = {finding.gpu for finding in (first, *others) if finding.gpu is not None}
+        if len(indices) > 1 and first.predicate:
+            message = f"Each of {_gpu_list(indices)} {first.predicate}"
+            combined.append(replace(first, gpu=None, message=message))
         else:
-            said.append(group[0])
-    return said
+            combined.append(first)
+    return combined
 
 
 def label(finding: Finding) -> str:
+    """Return the word in capitals that stands before a finding."""
     if finding.accepted:
         return f"{finding.level.upper()}, ACCEPTED"
     return "INCOMPLETE" if finding.is_gap else finding.level.replace("_", " ").upper()
 
 
 def needing_attention(report: CheckReport) -> list[Finding]:
-    """Each GPU is given a piece of advice once."""
+    """Return the failures, gaps and warnings, without repeating advice for the same GPU."""
     advised: set[tuple[int | None, str | None]] = set()
     findings = []
-    for each in merged(each for each in report.findings if each.is_alarm or each.is_gap):
-        findings.append(replace(each, advice=None) if (each.gpu, each.advice) in advised else each)
-        advised.add((each.gpu, each.advice))
+    for finding in merged(f for f in report.findings if f.is_alarm or f.is_gap):
+        is_repeat = (finding.gpu, finding.advice) in advised
+        findings.append(replace(finding, advice=None) if is_repeat else finding)
+        advised.add((finding.gpu, finding.advice))
     return findings
 
 
 def passes(report: CheckReport) -> list[Finding]:
-    return merged(each for each in report.findings if each.level == "pass" and not each.badge)
+    return merged(f for f in report.findings if f.level == "pass" and not f.badge)
 
 
 def _unchecked(report: CheckReport) -> list[Finding]:
-    """With all the sensors that a GPU lacks in one sentence."""
-    lacking: dict[int | None, dict[str, None]] = {}
+    """Return what could not be checked, with each GPU's missing sensors in one finding."""
+    missing: dict[int, dict[str, None]] = {}
     others = []
     for finding in report.findings:
         if finding.level == "not_checked" and not finding.is_gap:
-            if finding.lacks:
-                lacking.setdefault(finding.gpu, {})[finding.lacks] = None
+            if finding.missing_sensor and finding.gpu is not None:
+                missing.setdefault(finding.gpu, {})[finding.missing_sensor] = None
             else:
                 others.append(finding)
-    return [
-        unreported("sensors", Gpu(gpu or 0), ", ".join(sensors)) for gpu, sensors in lacking.items()
-    ] + others
+    return [unreported("sensors", gpu, ", ".join(names)) for gpu, names in missing.items()] + others
 
 
 def remarks(report: CheckReport) -> list[str]:
-    """What does not change the verdict, yet bounds it."""
-    listed = merged(each for each in report.findings if each.level == "pass" and each.badge)
-    lines = [f"No alarm: {each.message}" for each in listed]
-    lines += [f"Not checked: {each.message}" for each in merged(_unchecked(report))]
-    for reason in dict.fromkeys(each.excluded_by for each in report.out_of_scope):
-        indices = (each.index for each in report.out_of_scope if each.excluded_by == reason)
-        lines.append(f"Out of scope: {gpu_list(indices)}, because of {reason}.")
+    """Return sentences on what was harmless, unchecked or out of scope."""
+    harmless = merged(f for f in report.findings if f.level == "pass" and f.badge)
+    lines = [f"No alarm: {finding.message}" for finding in harmless]
+    lines += [f"Not checked: {finding.message}" for finding in merged(_unchecked(report))]
+    for reason in dict.fromkeys(gpu.excluded_by for gpu in report.out_of_scope):
+        indices = (gpu.index for gpu in report.out_of_scope if gpu.excluded_by == reason)
+        lines.append(f"Out of scope: {_gpu_list(indices)}, because of {reason}.")
     return lines
 
 
 def _scope(report: CheckReport) -> str:
     count, simulated = len(report.snapshot.gpus), report.snapshot.simulated
     parts = [counted(count, "simulated GPU" if simulated else "GPU")] if count else []
-    parts += ["the CPU"] if any(each.device == CPU for each in report.results) else []
+    parts += ["the CPU"] if any(result.device == CPU for result in report.results) else []
     return f" of {' and '.join(parts)}" if parts else ""
 
 
 def summary(report: CheckReport) -> str:
-    levels = Counter("accepted" if each.accepted else each.level for each in report.findings)
+    levels = Counter("accepted" if f.accepted else f.level for f in report.findings)
     counts = [
         counted(levels["fail"], "failure") if levels["fail"] else "",
         counted(levels["warn"], "warning") if levels["warn"] else "",
@@ -136,7 +137,7 @@ def _figures(results: Sequence[Result]) -> dict[str, str]:
 
 
 def device_table(report: CheckReport) -> list[list[str]]:
-    """A header, and a row for each device. A column that nothing fills is left out."""
+    """Return a header and a row for each device, without the columns that nothing fills."""
     results: dict[Device, list[Result]] = {}
     for result in report.results:
         results.setdefault(result.device.ends[0], []).append(result)
@@ -148,9 +149,10 @@ def device_table(report: CheckReport) -> list[list[str]]:
             row["TEMP"] = units.celsius(gpu.temperature_celsius)
             row["POWER"] = units.watts_of(gpu.power_watts, gpu.power_limit_watts)
         rows.append(row | _figures(results.get(gpu.device, [])))
-        for device in (each for each in results if each != each.whole == gpu.device):
-            name = "MIG " + (results[device][0].name or "").rpartition("MIG ")[2]
-            rows.append({"GPU": device.number, "NAME": name} | _figures(results[device]))
+        for instance in gpu.instances:
+            if (device := gpu.instance_device(instance)) in results:
+                row = {"GPU": device.number, "NAME": labels.instance_name(instance)}
+                rows.append(row | _figures(results[device]))
     if CPU in results:
         name = (report.snapshot.host.cpu_name or units.DASH)[:24]
         row = {"GPU": "CPU", "NAME": name, "VERDICT": report.verdict_on(None)}
@@ -162,7 +164,7 @@ def device_table(report: CheckReport) -> list[list[str]]:
 
 
 def narrowed(table: list[list[str]], width: int | None) -> list[list[str]]:
-    """Without the names, where it would not fit otherwise."""
+    """Return the table without the column of names, if it would not fit otherwise."""
     fits = width is None or len(aligned_table(table)[0]) <= width
     return table if fits else [[row[0], *row[2:]] for row in table]
 

@@ -24,7 +24,7 @@ def _wrapped(text: str, width: int | None, first: str = "", indent: int = 2) -> 
 
 
 def check_text(report: CheckReport, width: int | None = None) -> str:
-    """Without a width, no line is wrapped."""
+    """Return the report as text. Without a width, no line is wrapped."""
     torch = f", torch {report.torch_version}" if report.torch_version else ""
     parts = [[printable(heading(report.snapshot) + torch)]]
     if table := sections.device_table(report):

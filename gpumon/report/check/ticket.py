@@ -18,7 +18,7 @@ _COMMAND = re.compile(r"(`[^`]+`)")
 
 
 def _prose(text: str) -> str:
-    """The commands in gpumon's own advice stay code, which is no markup either."""
+    """Escape text for Markdown, keeping the commands in backticks as code."""
     parts = _COMMAND.split(printable(text))
     return "".join(part if i % 2 else markdown_text(part) for i, part in enumerate(parts))
 
@@ -82,9 +82,9 @@ def _plots(report: CheckReport) -> list[str]:
 
 def ticket(report: CheckReport) -> str:
     findings = [
-        f"- **{sections.label(each)}** (`{each.rule}`) "
-        + _prose(f"{each.message} {each.advice or ''}".strip())
-        for each in sections.needing_attention(report)
+        f"- **{sections.label(finding)}** (`{finding.rule}`) "
+        + _prose(f"{finding.message} {finding.advice or ''}".strip())
+        for finding in sections.needing_attention(report)
     ]
     parts = {
         "Findings": findings or ["No warning and no failure."],
@@ -93,8 +93,8 @@ def ticket(report: CheckReport) -> str:
         "Figures": _table(sections.device_table(report)),
         "Under load": _conditions(report),
         "Burn-in": _plots(report),
-        "Remarks": [f"- {_prose(each)}" for each in sections.remarks(report)],
-        "Passed": [f"- {_prose(each.message)}" for each in sections.passes(report)],
+        "Remarks": [f"- {_prose(remark)}" for remark in sections.remarks(report)],
+        "Passed": [f"- {_prose(finding.message)}" for finding in sections.passes(report)],
     }
     simulated = f" ({labels.SIMULATED} GPUs)" if report.snapshot.simulated else ""
     host = markdown_text(report.snapshot.host.name)

@@ -1,10 +1,13 @@
 """Reading one AMD GPU from sysfs."""
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from gpumon.telemetry.amd import ras
 from gpumon.telemetry.amd.clients import Clients
 from gpumon.telemetry.readings import Gpu, unaccounted_bytes
 from gpumon.telemetry.sensor import (
@@ -15,12 +18,13 @@ from gpumon.telemetry.sensor import (
     within,
 )
 from gpumon.telemetry.source import Depth
-from gpumon.telemetry.sysfs import read_int, read_text
+from gpumon.telemetry.sysfs import is_virtual_machine, read_int, read_text
 
 _PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 _GENERATIONS = {"2.5": 1, "5.0": 2, "8.0": 3, "16.0": 4, "32.0": 5, "64.0": 6}
 _MI300A = "0x74a0"
 _SPLIT_MODES = ("DPX", "TPX", "QPX", "CPX")
+_COUNTERS_SECONDS = 10.0
 
 
 def _scaled(path: Path, divisor: float) -> float | None:
@@ -37,9 +41,17 @@ def _width(path: Path) -> int | None:
 
 
 def _narrowest(folder: Path, name: str, read: Callable[[Path], int | None]) -> int | None:
-    """Along the path to the host: many cards' own files tell of a bridge inside the card."""
-    path = (each for each in (folder, *folder.parents) if _PCI_ADDRESS.fullmatch(each.name))
-    return min(filter(None, (read(each / name) for each in path)), default=None)
+    """Return the lowest value that any PCIe link between the card and the host has in a file."""
+    # Many cards' own files describe only the link to a bridge inside the card.
+    path = (device for device in (folder, *folder.parents) if _PCI_ADDRESS.fullmatch(device.name))
+    return min(filter(None, (read(device / name) for device in path)), default=None)
+
+
+def _highest_clock(folder: Path) -> float | None:
+    """Return the top level in the card's table of clocks, whose lines are like `1: 2100Mhz *`."""
+    levels = re.findall(r"([0-9]{1,5}) ?mhz", read_text(folder / "pp_dpm_sclk") or "", re.I)
+    # A table of one level shows only the present clock.
+    return max(map(float, levels)) if len(levels) > 1 else None
 
 
 def _link(folder: Path) -> dict[str, int | None]:
@@ -53,7 +65,8 @@ def _link(folder: Path) -> dict[str, int | None]:
 
 
 def _shares_memory(folder: Path, integrated: bool) -> bool:
-    """An APU's "VRAM" is set aside from the host's. It works in that or in GTT, the larger."""
+    """Return whether the GPU works in the host's memory, as an APU may."""
+    # An APU has "VRAM" that is set aside at boot, and GTT that it borrows. It uses the larger.
     own = folder / "mem_info_vram_total"
     size = read_int(own) if own.exists() else 0
     if size == 0 or read_text(folder / "device") == _MI300A:
@@ -62,14 +75,14 @@ def _shares_memory(folder: Path, integrated: bool) -> bool:
 
 
 def _name(folder: Path, root: Path) -> str:
-    """Only Instinct cards name themselves; libdrm's list knows most of the others."""
+    """Return the card's name. Only Instinct cards give one, and libdrm lists most others."""
     if name := read_text(folder / "product_name"):
         return name
     device, revision = ((read_text(folder / f) or "")[2:].upper() for f in ("device", "revision"))
     listed = read_text(root / "usr/share/libdrm/amdgpu.ids") or ""
     pattern = rf"^{re.escape(device)},\s*{re.escape(revision)},\s*(.+)$"
-    found = re.search(pattern, listed, re.MULTILINE)
-    return found[1] if found else f"AMD GPU {device.lower()}".strip()
+    match = re.search(pattern, listed, re.MULTILINE)
+    return match[1] if match else f"AMD GPU {device.lower()}".strip()
 
 
 class AmdCard:
@@ -77,8 +90,12 @@ class AmdCard:
         self._folder = folder
         self._root = root
         self._clients = clients
-        self._identity = Gpu(0, vendor="amd", pci_bus_id=folder.name)
+        self._identity = Gpu(
+            0, vendor="amd", pci_bus_id=folder.name, in_virtual_machine=is_virtual_machine()
+        )
         self._hwmon = folder
+        self._counters: dict[str, Any] = {}
+        self._counters_due = 0.0
         self._thermometers: dict[str | None, str] = {}
 
     def identity(self) -> Gpu:
@@ -92,7 +109,7 @@ class AmdCard:
         if not any((folder / f"mem_info_{pool}_total").exists() for pool in ("vram", "gtt")):
             return replace(self._identity, state="lost")
         if self._identity.name is None or not self._hwmon.exists():
-            self._introduce()
+            self._read_identity()
         # Reading a sensor would wake a sleeping card, and so keep it from ever sleeping.
         if read_text(folder / "power/runtime_status") == "suspended":
             return replace(self._identity, asleep=True)
@@ -103,7 +120,10 @@ class AmdCard:
         hwmon = self._hwmon
         power = _scaled(hwmon / "power1_average", 1e6)
         instant = _scaled(hwmon / "power1_input", 1e6)
-        corrected, uncorrected = self._errors()
+        # Each count is a question to the card's firmware, so they are not read with every sample.
+        if depth >= Depth.THOROUGH or time.monotonic() >= self._counters_due:
+            self._counters = {**ras.read_errors(folder), "max_sm_clock_mhz": _highest_clock(folder)}
+            self._counters_due = time.monotonic() + _COUNTERS_SECONDS
         readings = {
             "utilization_percent": read_int(folder / "gpu_busy_percent"),
             "dram_active_percent": read_int(folder / "mem_busy_percent"),
@@ -119,8 +139,7 @@ class AmdCard:
             "sm_clock_mhz": _scaled(hwmon / "freq1_input", 1e6),
             "memory_clock_mhz": _scaled(hwmon / "freq2_input", 1e6),
             "fan_percent": _scaled(hwmon / "pwm1", 2.55),
-            "ecc_corrected_errors": corrected,
-            "ecc_uncorrected_errors": uncorrected,
+            **self._counters,
         }
         if not self._identity.memory_shared:
             readings["memory_unaccounted_bytes"] = unaccounted_bytes(used, processes)
@@ -128,12 +147,12 @@ class AmdCard:
             readings.update(_link(folder))
         return replace(self._identity, processes=processes, **plausible(Gpu, readings))
 
-    def _introduce(self) -> None:
+    def _read_identity(self) -> None:
         folder = self._folder
         self._hwmon = next(folder.glob("hwmon/hwmon*"), folder / "hwmon")
         # By label, since the numbers differ between cards: an MI300 has no temp1.
         labels = self._hwmon.glob("temp*_label")
-        self._thermometers = {read_text(each): each.name.removesuffix("_label") for each in labels}
+        self._thermometers = {read_text(file): file.name.removesuffix("_label") for file in labels}
         unique = read_text(folder / "unique_id")
         partition = read_text(folder / "current_compute_partition")
         # The north bridge's voltage, which every APU has but the MI300A.
@@ -175,20 +194,14 @@ class AmdCard:
                 return critical - now
         return None
 
-    def _errors(self) -> tuple[int | None, int | None]:
-        """The memory controller's corrected and uncorrected errors."""
-        text = read_text(self._folder / "ras/umc_err_count") or ""
-        counts = {kind: int(n) for kind, n in re.findall(r"(ce|ue): ([0-9]{1,9})\b", text)}
-        return counts.get("ce"), counts.get("ue")
-
 
 def find_cards(root: Path) -> list[AmdCard]:
-    """In bus order. An MI300's partitions are cards too, but not PCI devices, and are left out."""
+    """Return amdgpu's cards in bus order, without an MI300's partitions (not PCI devices)."""
     links = root.glob("sys/class/drm/card*/device")
     folders = {link.resolve() for link in links if re.fullmatch(r"card[0-9]+", link.parent.name)}
     clients = Clients(root)
     return [
         AmdCard(folder, root, clients)
-        for folder in sorted(folders, key=lambda each: each.name)
+        for folder in sorted(folders, key=lambda folder: folder.name)
         if _PCI_ADDRESS.fullmatch(folder.name) and (folder / "driver").resolve().name == "amdgpu"
     ]

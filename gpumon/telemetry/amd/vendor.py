@@ -1,5 +1,7 @@
 """AMD as a vendor."""
 
+from pathlib import Path
+
 from gpumon.telemetry import sysfs
 from gpumon.telemetry.amd.variables import RocmVariables
 from gpumon.telemetry.reader_thread import CardSource
@@ -23,6 +25,7 @@ AMD = Vendor(
     _open_source,
     reports_shared_memory=True,
     kernel_log_pattern="amdgpu",
+    kernel_messages=Path(__file__).with_name("kernel_messages.json"),
     variables=RocmVariables(),
     torch_backend="rocm",
     # amd-smi numbers the GPUs in its own way, so they are named by their PCI address.

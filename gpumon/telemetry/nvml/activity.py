@@ -1,4 +1,7 @@
-"""What a GPU's units and links are doing: from GPM on Hopper and later, else from older calls."""
+"""What a GPU's units and links are doing.
+
+Hopper and later have GPU Performance Monitoring (GPM) counters. Earlier cards have slower calls.
+"""
 
 import time
 from typing import Any
@@ -39,7 +42,7 @@ _PCIE_DIRECTIONS = {"pcie_tx_bytes_per_second": 0, "pcie_rx_bytes_per_second": 1
 
 
 class Gpm:
-    """Means since the previous reading."""
+    """Reads the GPM counters, whose figures are means since the previous reading."""
 
     def __init__(self, samples: list[Any]) -> None:
         self._samples = samples
@@ -78,7 +81,7 @@ class Gpm:
 
 
 class Traffic:
-    """The links without GPM. PCIe's call sleeps 20 ms, so this is read only while it is on show."""
+    """Reads link traffic without GPM. The call for PCIe takes 20 ms, so it is made on demand."""
 
     def __init__(self) -> None:
         self._nvlink: tuple[float, list[float | None]] | None = None
@@ -99,7 +102,7 @@ class Traffic:
             self._fields[name] = kilobytes and 1000 * kilobytes
 
     def take(self) -> Fields:
-        """What `measure` found since the last call, so that no figure outlives its sample."""
+        """Return the figures from `measure` and forget them, so that none is shown twice."""
         fields, self._fields = self._fields, {}
         if not fields:
             self._nvlink = None
@@ -107,15 +110,15 @@ class Traffic:
 
 
 def buffered_samples(calls: Calls) -> tuple[tuple[str, Samples], ...]:
-    """The driver keeps its last 14 s or so of utilization, and a little of power."""
-    found, now, instant = [], time.time(), clock.now()
+    """Return the samples that the driver has kept: about 14 s of utilization, and some power."""
+    series, now, instant = [], time.time(), clock.now()
     for metric, (kind, divisor, bounds) in _BUFFERS.items():
         _, samples = calls.get("Samples", kind, 0) or (None, ())
-        aged = {now - each.timeStamp / 1e6: each.sampleValue.uiVal / divisor for each in samples}
+        aged = {now - s.timeStamp / 1e6: s.sampleValue.uiVal / divisor for s in samples}
         kept = (
             (instant - age, value)
             for age, value in aged.items()
             if 0 <= age < _OLDEST_SAMPLE_SECONDS and within(value, bounds) is not None
         )
-        found.append((metric, tuple(sorted(kept))))
-    return tuple(found)
+        series.append((metric, tuple(sorted(kept))))
+    return tuple(series)

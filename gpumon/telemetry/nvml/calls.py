@@ -13,13 +13,13 @@ ERRORS: tuple[type[Exception], ...] = (
     pynvml.NVMLLibraryMismatchError,
     UnicodeDecodeError,
 )
-# Those that a rule rests on.
-_WATCHED_FIELDS = {29: "RetiredPages", 30: "RetiredPages", 91: "NvLinkCount", 230: "RecoveryAction"}
+# An error from one of these fields is reported, because a health rule needs the field.
+_NEEDED_FIELDS = {29: "RetiredPages", 30: "RetiredPages", 91: "NvLinkCount", 230: "RecoveryAction"}
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 # Answers that say that a feature or a right is lacking, and nothing of the GPU's health: an
 # invalid argument, not supported, no permission, not found, too small, no function, no data,
 # another version of a structure, and deprecated.
-_MERELY_ABSENT = {2, 3, 4, 6, 7, 13, 21, 25, 26}
+_NOT_AVAILABLE = {2, 3, 4, 6, 7, 13, 21, 25, 26}
 
 
 class GpuLost(Exception):
@@ -46,10 +46,10 @@ class Calls:
 
     @property
     def errors(self) -> dict[str, int]:
-        return {name: code for name, code in self.refusals.items() if code not in _MERELY_ABSENT}
+        return {name: code for name, code in self.refusals.items() if code not in _NOT_AVAILABLE}
 
     def attempt(self, function: Callable[..., Any], *arguments: Any, name: str = "") -> Any:
-        """With a `name`, a refusal is noted."""
+        """Call a function on the handle. With a `name`, an error is recorded in `refusals`."""
         try:
             answer = function(self.handle, *arguments)
         except ERRORS as error:
@@ -65,12 +65,12 @@ class Calls:
             self.refusals[name] = code
 
     def get(self, name: str, *arguments: Any) -> Any:
-        """`nvmlDeviceGet<name>`, which an older binding may lack."""
+        """Call `nvmlDeviceGet<name>`, which an older binding may lack."""
         function = getattr(pynvml, f"nvmlDeviceGet{name}", None)
         return None if function is None else self.attempt(function, *arguments, name=name)
 
     def first(self, names: Sequence[str], *arguments: Any) -> Any:
-        """The first of several spellings that this driver answers."""
+        """Call the first of several names for one function that this driver answers."""
         for place, name in enumerate(names):
             if (value := self.get(name, *arguments)) is not None:
                 for earlier in names[:place]:
@@ -79,16 +79,16 @@ class Calls:
         return None
 
     def fields(self, ids: Sequence[int | tuple[int, int]], name: str = "") -> list[float | None]:
-        """With a `name`, an error from any of them is noted."""
+        """Read NVML's numbered fields. With a `name`, an error from any of them is recorded."""
         values = self.get("FieldValues", list(ids))
         if values is None:
             return [None] * len(ids)
-        codes = [(name or _WATCHED_FIELDS.get(v.fieldId, ""), v.nvmlReturn) for v in values]
-        for watched, _ in codes:
-            self.refusals.pop(watched, None)
-        for watched, code in codes:
-            if watched and code != pynvml.NVML_SUCCESS and code not in _MERELY_ABSENT:
-                self._note(watched, code)
+        codes = [(name or _NEEDED_FIELDS.get(v.fieldId, ""), v.nvmlReturn) for v in values]
+        for call, _ in codes:
+            self.refusals.pop(call, None)
+        for call, code in codes:
+            if call and code != pynvml.NVML_SUCCESS and code not in _NOT_AVAILABLE:
+                self._note(call, code)
         return [
             getattr(value.value, _FIELD_MEMBERS[value.valueType], None)
             if value.nvmlReturn == pynvml.NVML_SUCCESS and value.valueType < len(_FIELD_MEMBERS)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pynvml
 
+from gpumon.telemetry import sysfs
 from gpumon.telemetry.nvml.calls import Calls, Fields, thousandths
 from gpumon.telemetry.nvml.links import Nvlinks, address_of, read_fabric, read_pcie
 from gpumon.telemetry.sensor import CELSIUS, within
@@ -22,6 +23,10 @@ _RECOVERY_ACTIONS = {
     7: "reboot",
 }
 _RETIRED_PAGES = (29, 30)
+_GUEST_MODES = (
+    pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
+    pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+)
 _UNREPAIRABLE_V1 = 0x1000008
 _UNIFIED_MEMORY = re.compile(r"\b(GB10|Orin|Thor|Tegra|Xavier|Jetson)")
 
@@ -43,6 +48,7 @@ def read_identity(calls: Calls) -> Fields:
         "max_sm_clock_mhz": calls.get("MaxClockInfo", pynvml.NVML_CLOCK_SM),
         "compute_capability": calls.get("CudaComputeCapability"),
         "virtual": None if mode is None else mode == pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
+        "in_virtual_machine": mode in _GUEST_MODES or sysfs.is_virtual_machine(),
         "memory_shared": bool(_UNIFIED_MEMORY.search(name or "")),
     }
 
@@ -55,7 +61,7 @@ def _margin(calls: Calls, threshold: int, temperature: float | None) -> float | 
 def _margins(
     calls: Calls, offset: float | None, core: float | None, memory: float | None
 ) -> Fields:
-    """Ada and later give signed margins, and earlier cards temperatures."""
+    """Return how far the GPU is from being slowed. Cards before Ada give only thresholds."""
     if offset is not None and (margin := calls.get("MarginTemperature")) is not None:
         return {
             "slowdown_margin_celsius": float(margin - offset),
@@ -72,7 +78,8 @@ def _margins(
 
 
 def _unrepairable(handle: object) -> int:
-    """The binding's structure starts with a version, and nvml.h's with the flag. Either is read."""
+    """Return the flag that says that the GPU has memory that cannot be repaired."""
+    # The binding's structure starts with a version, and nvml.h's with the flag. Either is read.
     words = (ctypes.c_uint * 2)(_UNREPAIRABLE_V1, 0)
     function = pynvml._nvmlGetFunctionPointer("nvmlDeviceGetUnrepairableMemoryFlag_v1")
     pynvml._nvmlCheckReturn(function(handle, words))
@@ -102,6 +109,15 @@ def _memory_health(calls: Calls) -> Fields:
     }
 
 
+def _is_unlicensed(calls: Calls) -> bool | None:
+    """Return whether a vGPU holds none of the licences that it could have."""
+    licences = calls.get("GridLicensableFeatures")
+    if not (licences and licences.isGridLicenseSupported and licences.licensableFeaturesCount):
+        return None
+    features = licences.gridLicensableFeatures[: licences.licensableFeaturesCount]
+    return not any(feature.featureState for feature in features)
+
+
 def is_inforom_corrupt(calls: Calls) -> bool | None:
     name = "ValidateInforom"
     calls.attempt(pynvml.nvmlDeviceValidateInforom, name=name)
@@ -112,7 +128,7 @@ def is_inforom_corrupt(calls: Calls) -> bool | None:
 
 
 def read_margin_offset(calls: Calls) -> float | None:
-    """It is fixed, and takes the driver 2 ms."""
+    """Return the gap between throttling and slowdown. It is fixed, and takes 2 ms to read."""
     return calls.fields([_SLOWDOWN_MARGIN])[0]
 
 
@@ -142,6 +158,7 @@ def read_counters(
         **_margins(calls, offset, temperature, memory_temperature),
         "memory_clock_mhz": calls.get("ClockInfo", pynvml.NVML_CLOCK_MEM),
         "recovery_action": None if action is None else _RECOVERY_ACTIONS.get(int(action), "other"),
+        "vgpu_unlicensed": _is_unlicensed(calls) if identity["virtual"] else None,
         **read_fabric(calls),
         # A GPU on the CPU's own die reports a placeholder link.
         **({} if identity["memory_shared"] else read_pcie(calls, identity["pci_bus_id"])),

@@ -37,7 +37,13 @@ _VITAL = {
     "sm_clock_mhz": "ClockInfo",
 }
 # Healthy drivers answer these with errors, when they have nothing to tell or are in profiling use.
-_UNRELIABLE = {"ProcessUtilization", "Samples", "MigDeviceHandleByIndex", "NvLinkRemotePciInfo"}
+_UNRELIABLE = {
+    "GridLicensableFeatures",
+    "ProcessUtilization",
+    "Samples",
+    "MigDeviceHandleByIndex",
+    "NvLinkRemotePciInfo",
+}
 # Some laptop cards report many times their limit. A real peak stays well under this.
 _MOST_POWER_OVER_LIMIT = 2
 
@@ -49,7 +55,7 @@ _FAULTS: dict[int, tuple[GpuState, str | None]] = {
     pynvml.NVML_ERROR_RESET_REQUIRED: ("lost", "needs_reset"),
     pynvml.NVML_ERROR_INSUFFICIENT_POWER: ("lost", "too_little_power"),
 }
-_DECISIVE = (pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_INSUFFICIENT_POWER)
+_FATAL_ERRORS = (pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_INSUFFICIENT_POWER)
 
 
 def _memory(calls: Calls) -> Fields:
@@ -96,23 +102,23 @@ class NvmlDevice:
         self._earlier: tuple[tuple[str, Samples], ...] = ()
 
     def identity(self) -> Gpu:
-        return Gpu(self._index, vendor="nvidia", xids=self._xids.seen, **self._identity)
+        return Gpu(self._index, vendor="nvidia", xids=self._xids.raised, **self._identity)
 
     def read(self, depth: Depth) -> Gpu:
         try:
             self._calls = self._calls or self._open()
             return self._read(self._calls, depth)
         except GpuLost:
-            return self._gone(pynvml.NVML_ERROR_GPU_IS_LOST)
+            return self._as_unreadable(pynvml.NVML_ERROR_GPU_IS_LOST)
         except ERRORS as error:
-            return self._gone(error_code(error))
+            return self._as_unreadable(error_code(error))
 
     def read_slowly(self) -> None:
         if self._calls and not self._has_gpm_figures:
             with suppress(GpuLost):
                 self._traffic.measure(self._calls)
 
-    def _gone(self, code: int) -> Gpu:
+    def _as_unreadable(self, code: int) -> Gpu:
         self._calls = None  # a GPU that comes back may have a new handle
         self._counters_due = 0.0
         self._xids.collect()
@@ -121,7 +127,7 @@ class NvmlDevice:
 
     def _open(self) -> Calls:
         calls = Calls(pynvml.nvmlDeviceGetHandleByIndex(self._index))
-        self._introduce(calls)
+        self._read_identity(calls)
         self._xids.listen(calls)
         self._margin_offset = read_margin_offset(calls)
         self._earlier = buffered_samples(calls)
@@ -129,41 +135,41 @@ class NvmlDevice:
             self._gpm = self._gpm or Gpm.open(calls)
         return calls
 
-    def _introduce(self, calls: Calls) -> None:
-        """What was once read is kept, since a GPU on its way out answers nothing."""
+    def _read_identity(self, calls: Calls) -> None:
+        """Read the GPU's identity, keeping what is already known: a failing GPU answers nothing."""
         known = {name: value for name, value in self._identity.items() if value}
         self._identity = {**plausible(Gpu, read_identity(calls)), **known}
 
-    def _broken(self, calls: Calls, fields: Fields) -> Gpu | None:
-        """An error from one call is a bad sensor. From most of these, it is the GPU's."""
+    def _as_broken(self, calls: Calls, fields: Fields) -> Gpu | None:
+        """Return the GPU as lost or denied if most vital calls fail, or one asks for a reset."""
         errors = calls.errors
-        if told := next((code for code in errors.values() if code in _DECISIVE), None):
-            return self._gone(told)
+        if fatal := next((code for code in errors.values() if code in _FATAL_ERRORS), None):
+            return self._as_unreadable(fatal)
         lacking = [name for field, name in _VITAL.items() if fields[field] is None]
         refused = [calls.refusals.get(name) for name in lacking]
         if refused.count(pynvml.NVML_ERROR_NO_PERMISSION) == len(_VITAL):
-            return self._gone(pynvml.NVML_ERROR_NO_PERMISSION)
+            return self._as_unreadable(pynvml.NVML_ERROR_NO_PERMISSION)
         codes = [errors[name] for name in lacking if name in errors]
         if len(codes) <= len(_VITAL) / 2:
             return None
-        gone = self._gone(mode(codes))
+        gone = self._as_unreadable(mode(codes))
         answers_some = len(lacking) < len(_VITAL)
         return replace(gone, state="lost", fault="errors") if answers_some else gone
 
     def _read(self, calls: Calls, depth: Depth) -> Gpu:
         fields = plausible(Gpu, _sensors(calls))
-        if calls.refusals and (broken := self._broken(calls, fields)):
+        if calls.refusals and (broken := self._as_broken(calls, fields)):
             return broken
         if depth >= Depth.THOROUGH or time.monotonic() >= self._counters_due:
             if not (self._identity["uuid"] and self._identity["name"]):
-                self._introduce(calls)
+                self._read_identity(calls)
             temperature, offset = fields["temperature_celsius"], self._margin_offset
             counters = read_counters(calls, temperature, offset, self._identity, self._nvlinks)
             self._counters = plausible(Gpu, counters)
             self._counters_due = time.monotonic() + _COUNTERS_SECONDS
         if depth >= Depth.EXAMINED:
             self._inforom_corrupt = is_inforom_corrupt(calls)
-        limits = (self._counters[f"{each}power_limit_watts"] or 0 for each in ("", "default_"))
+        limits = (self._counters[f"{kind}power_limit_watts"] or 0 for kind in ("", "default_"))
         if most := _MOST_POWER_OVER_LIMIT * max(limits):
             fields.update({name: within(fields[name], (0, most)) for name in _POWERS})
         if depth >= Depth.METERED:

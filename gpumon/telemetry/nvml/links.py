@@ -29,7 +29,7 @@ _ERROR_FIELDS = {
 
 
 class _Fabric(ctypes.Structure):
-    """The binding's own has had wrong sizes."""
+    """NVML's fabric information. The binding's own structure has had the wrong size."""
 
     _fields_ = (
         ("version", ctypes.c_uint),
@@ -43,7 +43,7 @@ class _Fabric(ctypes.Structure):
 
 
 def address_of(info: "pynvml.nvmlPciInfo_t | None") -> str | None:
-    """As the kernel writes it, so that it can be matched in sysfs and in the kernel log."""
+    """Return a PCI address as the kernel writes it in sysfs and in its log."""
     return info and f"{info.domain:04x}:{info.bus:02x}:{info.device:02x}.0"
 
 
@@ -81,36 +81,34 @@ def read_pcie(calls: Calls, address: str | None) -> Fields:
 
 
 def _sum(counts: Iterable[float | None]) -> int | None:
-    known = [
-        int(each) for each in counts if within(each, COUNT.limits) is not None and each is not None
-    ]
+    known = [int(n) for n in counts if n is not None and within(n, COUNT.limits) is not None]
     return sum(known) if known else None
 
 
 class Nvlinks:
-    """Remembers the peers, and which of the error fields answer."""
+    """Reads one GPU's NVLinks, and remembers their peers and which error fields answer."""
 
     def __init__(self) -> None:
         self._up: list[int] = []
         self._peers: tuple[str, ...] = ()
-        self._asked: dict[str, list[tuple[int, int]]] = {}
+        self._error_fields: dict[str, list[tuple[int, int]]] = {}
 
-    def _explore(self, calls: Calls) -> None:
+    def _find_peers_and_fields(self, calls: Calls) -> None:
         ends = (address_of(calls.get("NvLinkRemotePciInfo", link)) for link in self._up)
         self._peers = tuple(sorted(set(filter(None, ends))))
-        for name, (totals, of_each, of_all) in _ERROR_FIELDS.items():
+        for name, (totals, per_link, nvlink_5) in _ERROR_FIELDS.items():
             calls.refusals.pop(name, None)
-            ways = (
+            choices = (
                 [(field, 0) for field in totals],
-                [(field, link) for field in of_each for link in self._up],
-                [(field, ALL_LINKS) for field in of_all],
+                [(field, link) for field in per_link for link in self._up],
+                [(field, ALL_LINKS) for field in nvlink_5],
             )
-            # One that errs is kept only if none answers, so that its error is seen.
-            self._asked[name] = []
-            for way in ways if self._up else ():
-                answers = _sum(calls.fields(way, name)) is not None
+            # Fields that give an error are kept if no others answer, so that it is reported.
+            self._error_fields[name] = []
+            for choice in choices if self._up else ():
+                answers = _sum(calls.fields(choice, name)) is not None
                 if calls.refusals.pop(name, None) or answers:
-                    self._asked[name] = way
+                    self._error_fields[name] = choice
                 if answers:
                     break
 
@@ -120,10 +118,14 @@ class Nvlinks:
         known = present == 0 or any(state is not None for state in states)
         if (up := [link for link, state in enumerate(states) if state == 1]) != self._up:
             self._up = up
-            self._explore(calls)
+            self._find_peers_and_fields(calls)
         return {
             "nvlinks_present": present,
             "nvlinks_up": len(up) if known else None,
             "nvlink_peers": self._peers,
-            **{name: _sum(calls.fields(way, name)) for name, way in self._asked.items() if way},
+            **{
+                name: _sum(calls.fields(choice, name))
+                for name, choice in self._error_fields.items()
+                if choice
+            },
         }

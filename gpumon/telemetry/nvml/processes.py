@@ -35,7 +35,7 @@ class _Wide(ctypes.Structure):
 
 
 def _list_raw(handle: Any, symbol: str, struct: Any) -> list[Any]:
-    """For the forms of the call that the binding does not wrap."""
+    """List processes through a version of the call that the binding does not wrap."""
     function = pynvml._nvmlGetFunctionPointer(symbol)
     count = ctypes.c_uint(0)
     code = function(handle, ctypes.byref(count), None)
@@ -61,7 +61,7 @@ def _list(calls: Calls, kind: str, driver: str | None) -> Any:
 
 
 class SmShares:
-    """Each process's share of the GPU's time. Asking takes the driver 2 ms, so it is seldom."""
+    """Reads each process's share of the GPU's time, and caches it, since the call takes 2 ms."""
 
     def __init__(self) -> None:
         self._shares: dict[int, float] | None = None
@@ -72,9 +72,9 @@ class SmShares:
         if afresh or pids != self._pids or time.monotonic() >= self._due:
             since = int((time.time() - _SHARES_SECONDS) * 1e6)
             samples = calls.get("ProcessUtilization", since)
-            # The newest of each. A process that ran no kernel has none.
-            ordered = sorted(samples or (), key=lambda each: each.timeStamp)
-            self._shares = None if samples is None else {each.pid: each.smUtil for each in ordered}
+            # The newest sample of each process counts. One that ran no kernel has none.
+            ordered = sorted(samples or (), key=lambda sample: sample.timeStamp)
+            self._shares = None if samples is None else {s.pid: s.smUtil for s in ordered}
             self._pids, self._due = pids, time.monotonic() + _SHARES_SECONDS
         return self._shares
 
@@ -82,29 +82,29 @@ class SmShares:
 def list_processes(
     calls: Calls, driver: str | None, total_bytes: int | None, shares_of: Shares = lambda pids: None
 ) -> tuple[Process, ...] | None:
-    """None where they cannot be listed, which is not the same as there being none."""
+    """Return the processes on a GPU, or None if the driver will not list them."""
     compute = _list(calls, "Compute", driver)
     if compute is None:
         return None
     graphics = _list(calls, "Graphics", driver) or []
     # A desktop's compositor or remote-desktop daemon is in both lists, and is nobody's job.
-    drawing = {each.pid for each in graphics if 0 < (each.usedGpuMemory or 0) < _DESKTOP_BYTES}
+    drawing = {entry.pid for entry in graphics if 0 < (entry.usedGpuMemory or 0) < _DESKTOP_BYTES}
     listed: list[tuple[Literal["compute", "graphics"], list[Any]]] = [
-        ("compute", [each for each in compute if each.pid not in drawing]),
+        ("compute", [entry for entry in compute if entry.pid not in drawing]),
         # The clients of MPS, whose server is a compute process.
         ("compute", (compute and _list(calls, "MPSCompute", driver)) or []),
         ("graphics", graphics),
     ]
     if not any(entries for _, entries in listed):
         return ()
-    shares = shares_of(frozenset(each.pid for _, entries in listed for each in entries))
+    shares = shares_of(frozenset(entry.pid for _, entries in listed for entry in entries))
     bounds = (0, total_bytes) if total_bytes else BYTES.limits
-    found: dict[int, Process] = {}
+    processes: dict[int, Process] = {}
     for kind, entries in listed:
         for entry in entries:
-            if within(pid := entry.pid, _PIDS) and pid not in found:
+            if within(pid := entry.pid, _PIDS) and pid not in processes:
                 memory = within(entry.usedGpuMemory, bounds)
                 share = None if shares is None else shares.get(pid, 0)
                 share = within(share, PERCENT.limits)
-                found[pid] = Process(pid, memory_bytes=memory, sm_percent=share, kind=kind)
-    return tuple(found.values())
+                processes[pid] = Process(pid, memory_bytes=memory, sm_percent=share, kind=kind)
+    return tuple(processes.values())

@@ -6,12 +6,13 @@ from typing import Any
 
 import pynvml
 
+from gpumon.telemetry import clock
 from gpumon.telemetry.nvml.calls import ERRORS, error_code
 from gpumon.telemetry.nvml.device import NvmlDevice
 from gpumon.telemetry.nvml.forking import in_driver, refuse_if_spoiled
 from gpumon.telemetry.reader_thread import ReaderThread, read_all
 from gpumon.telemetry.readings import Gpu
-from gpumon.telemetry.source import Depth, Inventory, ReadOrder
+from gpumon.telemetry.source import DRIVER_START_SECONDS, Depth, Inventory, ReadOrder
 
 # Each failed start can write to the kernel log, so they are kept rare.
 _RETRY_SECONDS = 30.0
@@ -34,8 +35,8 @@ def _refusal(error: Exception) -> Inventory:
     return Inventory("failed", fault=_REFUSALS.get(code, "error"), error_code=code)
 
 
-class _Device(NvmlDevice):
-    """Whose calls a fork waits for."""
+class _ForkSafeDevice(NvmlDevice):
+    """A GPU whose reads hold up a fork, so that no child is made in the middle of a call."""
 
     def read(self, depth: Depth) -> Gpu:
         with in_driver():
@@ -54,6 +55,7 @@ class NvmlSource:
         self._gpm = gpm
         self._state: tuple[Inventory, tuple[ReaderThread, ...]]
         self._state = (Inventory("starting", fault="starting"), ())
+        self._hung_at = clock.running() + DRIVER_START_SECONDS
         self._started = threading.Event()
         self._closed = threading.Event()
         threading.Thread(target=self._keep_starting, name="gpumon-nvml", daemon=True).start()
@@ -63,6 +65,8 @@ class NvmlSource:
 
     def read(self, order: ReadOrder) -> Inventory:
         inventory, readers = self._state
+        if inventory.driver_state == "starting" and clock.running() >= self._hung_at:
+            return Inventory("failed", fault="hung")
         return replace(inventory, gpus=read_all(readers, order))
 
     def close(self) -> None:
@@ -93,7 +97,9 @@ class NvmlSource:
             cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None,
             fault=None if count else "no_devices",
         )
-        readers = (ReaderThread(_Device(index, driver, self._gpm)) for index in range(count))
+        readers = (
+            ReaderThread(_ForkSafeDevice(index, driver, self._gpm)) for index in range(count)
+        )
         self._state = (inventory, tuple(readers))
         if self._closed.is_set():
             self.close()

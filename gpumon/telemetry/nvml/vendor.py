@@ -16,6 +16,9 @@ NVIDIA = Vendor(
     "nvidia",
     _open_source,
     kernel_log_pattern="NVRM|SXid",
+    raises_xids=True,
+    reports_call_errors=True,
+    needs_peer_memory=True,
     variables=CudaVariables(),
     torch_backend="cuda",
     commands={

@@ -14,7 +14,7 @@ _MOST_A_READING = 256
 
 class Xids:
     def __init__(self) -> None:
-        self.seen: tuple[Xid, ...] | None = None
+        self.raised: tuple[Xid, ...] | None = None
         self._events: Any = None
 
     def listen(self, calls: Calls) -> None:
@@ -26,16 +26,16 @@ class Xids:
             return True
 
         if calls.attempt(register):
-            self.seen = self.seen or ()
+            self.raised = self.raised or ()
 
     def collect(self) -> tuple[Xid, ...] | None:
-        """Works on a lost GPU too, whose last Xid says why it went."""
-        for _ in range(_MOST_A_READING if self.seen is not None else 0):
+        """Take any new Xids and return all that are kept. This works on a lost GPU too."""
+        for _ in range(_MOST_A_READING if self.raised is not None else 0):
             try:
                 code = int(pynvml.nvmlEventSetWait(self._events, 0).eventData)
             except pynvml.NVMLError:  # a timeout, as a rule
                 break
             # The latest of each code, so that a storm of one cannot push out another.
-            others = [xid for xid in self.seen or () if xid.code != code]
-            self.seen = (*others[1 - _KEPT :], Xid(code, datetime.now(timezone.utc)))
-        return self.seen
+            others = [xid for xid in self.raised or () if xid.code != code]
+            self.raised = (*others[1 - _KEPT :], Xid(code, datetime.now(timezone.utc)))
+        return self.raised

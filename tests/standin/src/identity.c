@@ -53,3 +53,19 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {
              pci->bus & 0xFF, pci->device & 0xFF);
     return NVML_SUCCESS;
 }
+
+nvmlReturn_t nvmlDeviceGetGridLicensableFeatures_v4(nvmlDevice_t device,
+                                                    nvmlGridLicensableFeatures_t *licences) {
+    ENTER_DEVICE(device);
+    REQUIRE(licences);
+    unsigned licensed;
+    TRY(read_uint(card, "vgpu_licensed", 1, &licensed));
+    *licences = (nvmlGridLicensableFeatures_t){.isGridLicenseSupported = 1};
+    licences->licensableFeaturesCount = 1;
+    licences->gridLicensableFeatures[0] = (nvmlGridLicensableFeature_t){
+        .featureCode = NVML_GRID_LICENSE_FEATURE_CODE_VGPU,
+        .featureState = licensed,
+        .featureEnabled = 1,
+    };
+    return NVML_SUCCESS;
+}

@@ -30,5 +30,6 @@ def run(session: WorkerSession, job: BenchJob) -> None:
         # Sums of the bit patterns: small enough to fetch, and changed by any one flipped bit.
         words = product.out.view(torch.int16)
         sums = [words.sum(dim, dtype=torch.int64).tolist() for dim in (0, 1)]
-        session.send(Noted({"digest": hashlib.sha256(str(sums).encode()).hexdigest()[:16]}))
+        digest = hashlib.sha256(str(sums).encode()).hexdigest()[:16]
+        session.send(Noted({"digest": digest, "sm_count": session.device.sm_count}))
     product.verify_elsewhere()

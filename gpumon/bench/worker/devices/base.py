@@ -13,6 +13,8 @@ class TorchDevice(Protocol):
     torch_device: torch.device
     # Whether the same call gives the same bits every time.
     deterministic: bool
+    # How many streaming multiprocessors a GPU has. Those bits depend on it.
+    sm_count: int | None
     fp8_dtype_name: str
 
     def lacks(self, precision: str) -> str | None:

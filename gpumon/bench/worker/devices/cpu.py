@@ -40,6 +40,7 @@ def _flags() -> set[str]:
 
 class Cpu:
     deterministic = True
+    sm_count: int | None = None
     fp8_dtype_name = "float8_e4m3fn"
 
     def __init__(self, cores: int, memory_bytes: int) -> None:

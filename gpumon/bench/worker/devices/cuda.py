@@ -40,6 +40,7 @@ class Cuda:
         ordinal = self._ordinal(gpu)
         self.torch_device = torch.device("cuda", ordinal)
         self._identify(ordinal)
+        self.sm_count: int | None = torch_cuda.get_device_properties(ordinal).multi_processor_count
         try:
             self.select()
             # Only running a kernel settles it: a build's PTX may or may not compile for a new card.
