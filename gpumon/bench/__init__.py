@@ -1,1 +1,1 @@
-"""What the machine can do: the catalogue, statistics, and the runner that owns the workers."""
+"""The benchmarks: their catalogue, their statistics, and the runner that starts workers."""

@@ -50,7 +50,7 @@ def too_large(targets: Sequence[Target], jobs: Sequence[BenchJob]) -> str | None
     known = [free for free in map(_free_bytes, targets) if free is not None]
     if not known or len(known) < len(targets):
         return None
-    # The hungriest first, so that the size that is suggested suits them all.
+    # Try the job that needs most memory first, so that the suggested size suits them all.
     chosen = sorted(
         (job for job in jobs if not job.options.get("sweep")),
         key=lambda job: (

@@ -1,4 +1,4 @@
-"""From iterations to a figure."""
+"""Computing a result's mean, spread and conditions from its iterations."""
 
 from collections.abc import Iterable
 from dataclasses import replace

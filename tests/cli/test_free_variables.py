@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from gpumon.bench.visibility import visibility
 from gpumon.sharing.frameworks import needs_indices, override_warning
 from gpumon.telemetry import sysfs
 from gpumon.telemetry.readings import Gpu
@@ -185,6 +186,11 @@ def test_rocms_indices_count_neither_nvidias_cards_nor_those_out_of_reach(machin
     assert given("--gpus", 2)[ROCR] == "0"
     assert gpumon("free", "--gpus", 2, "--indices").stdout == "0\n"
     assert "ROCm does not list it" in gpumon("free", "--gpus", 1, "--", "true").stderr
+
+
+def test_a_lost_card_is_not_taken_for_a_hidden_one(amd_node):
+    lost = Gpu(3, vendor="amd", pci_bus_id="0000:04:00.0", state="lost")
+    assert visibility(lost, [lost], {ROCR: "0,1,2,3"}) == "unknown"
 
 
 def test_a_sleeping_card_is_free(gpumon):

@@ -1,4 +1,4 @@
-"""The outcome of a search, kept for as long as nothing that it rests on has changed."""
+"""The interpreter that a search chose, stored until the machine or its packages change."""
 
 import hashlib
 import json
@@ -77,7 +77,7 @@ class Choice:
     def remember(self) -> None:
         """Store the choice for later runs, unless it drives no card: that may be only temporary."""
         if file := _file(self.key):
-            # Whatever is lost or torn here costs no more than a new search.
+            # If the file is lost or half written, the only cost is a new search.
             with suppress(OSError, ValueError):
                 file.unlink(missing_ok=True)
                 if self.chosen.drives:

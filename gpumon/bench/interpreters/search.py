@@ -26,7 +26,7 @@ class Candidate:
     path: str
     origin: places.Origin
     torch: Torch | None = None
-    # Why it does not suit, or not every card.
+    # Why it cannot drive some or all of the cards.
     failure: Failure | None = None
     # How many kinds of card it drives. The CPU counts as one where there are none.
     drives: int = 0

@@ -101,7 +101,7 @@ class Contention:
         before = self._home.reading(self._before.gpus).memory_used_bytes
         now = self._home.reading(self.look().gpus)
         if before is not None and now.memory_used_bytes is not None and not now.memory_shared:
-            # More than any context takes is someone who came while it was being made.
+            # Growth beyond the size of any context belongs to a process that came meanwhile.
             self._resting_bytes = min(now.memory_used_bytes, before + UNEXPLAINED_BYTES)
 
     def note_exit(self) -> None:

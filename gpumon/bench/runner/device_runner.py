@@ -246,7 +246,7 @@ class DeviceRunner:
                     try:
                         self._send_go(task, worker, held_bytes)
                     except Failure:
-                        # It waits for an answer, and would take the next order for one.
+                        # The worker is waiting for `Go`, and would mistake the next order for it.
                         self._close_worker()
                         raise
                     timeout, self._state = limits.preparing, "preparing"

@@ -157,7 +157,7 @@ class Interpreter:
             self.choose(keep_waiting, in_doubt=True)
             if self.path != tried and (child := self._fork(keep_waiting)):
                 return child
-            # A cold start meets the same fault, if there is one, and can tell of it.
+            # The fork server cannot report why it failed. A worker that starts by itself can.
         words = _words(self.path if needs_torch or not self.finder else None)
         try:
             pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)

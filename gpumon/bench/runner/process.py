@@ -1,4 +1,4 @@
-"""The parent's hold on one worker process."""
+"""One worker process, as the parent sees it: its messages, its output and its end."""
 
 import os
 import selectors

@@ -1,4 +1,4 @@
-"""A result in the making: what the worker reports, with what the sensors said meanwhile."""
+"""Building a result from the worker's messages and the sensor readings of the same time."""
 
 import time
 from collections.abc import Sequence

@@ -2,7 +2,7 @@
 
 from gpumon.telemetry.readings import Gpu
 
-# Fewer, or less activity, and the sensors' lag would decide the figure.
+# With fewer iterations or less activity, the sensors' lag would decide the figure.
 _FEWEST_ITERATIONS, _LEAST_PERCENT = 5, 50
 
 

@@ -1,4 +1,4 @@
-"""The worker's line to its parent: in on stdin and out on stdout."""
+"""The worker's connection to its parent. Messages arrive on stdin and leave on stdout."""
 
 from __future__ import annotations
 

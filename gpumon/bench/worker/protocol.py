@@ -43,7 +43,7 @@ class GpuSpec:
     # The kind of torch build that drives it: "cuda" or "rocm".
     backend: str = "cuda"
     pci_bus_id: str | None = None
-    # In the CUDA_VISIBLE_DEVICES that the parent wrote, if it wrote one.
+    # Its position in CUDA_VISIBLE_DEVICES, if the parent set that variable.
     place: int | None = None
     driver_cuda: str | None = None
     memory_shared: bool = False
@@ -64,7 +64,7 @@ class Setup:
 @dataclass(frozen=True)
 class Order:
     job: BenchJob
-    # In `benchmarks/`.
+    # The name of the module in `benchmarks/` that runs the job.
     module: str
     needs_torch: bool
 

@@ -1,4 +1,4 @@
-"""Telling that this process was stopped, which spoils a timing, from a stall, which belongs in it.
+"""Detecting that this process was stopped, as by SIGSTOP, which spoils a timing.
 
 A thread that sleeps for ever has to run only to be stopped, frozen or continued, so its CPU time
 changes just then. Unlike a heartbeat, it costs nothing and does not depend on the GIL.

@@ -147,7 +147,7 @@ def caveats(result: Result) -> list[str]:
     if result.details.get("launch_percent", 0) >= _LAUNCH_BOUND_PERCENT:
         notes.append("bound by the host's launches")
     if result.settled is False:
-        notes.append(f"noisy: {spread(result)}" if result.cv_percent else "noisy")
+        notes.append("noisy")
     return notes
 
 

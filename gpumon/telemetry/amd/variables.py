@@ -59,6 +59,9 @@ class RocmVariables:
         devices = _all_devices()
         if not devices:
             return "hidden" if lists[0] in ("", "-1") else "unknown"
+        # A card that has failed may have left the list, and taken its index with it.
+        if gpu.memory_total_bytes is None and not any(d.is_on(gpu.pci_bus_id) for d in devices):
+            return "unknown"
         is_listed = any(device.is_on(gpu.pci_bus_id) for device in _visible(devices, environment))
         return "visible" if is_listed else "hidden"
 

@@ -103,7 +103,7 @@ def run(session: WorkerSession, job: BenchJob) -> None:
         last, stopped = None, False
         with closing(fio.reports(scratch.file.fileno(), access, options)) as reports:
             for report in reports:
-                # Its totals now hold the stop, so fio starts afresh.
+                # fio's totals now include the time that it was stopped, so restart it.
                 if stopped := stops.happened():
                     break
                 now = report[pattern.direction]

@@ -62,7 +62,7 @@ def _allocate(like: torch.Tensor, count: int) -> list[torch.Tensor]:
         while len(blocks) < count:
             blocks.append(torch.empty_like(like))
     except torch.cuda.OutOfMemoryError:
-        # Not all that is called free can be had. Most of it will do.
+        # Not all of the free memory can be allocated, and most of it is enough.
         if len(blocks) < count // 2:
             raise
         del blocks[-_SCRATCH_BLOCKS:]

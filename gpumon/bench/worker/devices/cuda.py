@@ -1,4 +1,4 @@
-"""All that is CUDA's alone: finding the GPU, events, streams, pinned memory and the TF32 switch."""
+"""An NVIDIA GPU: finding it, events, streams, pinned memory and the TF32 switch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is wrong with a torch installation, and what mends it."""
+"""What is wrong with a torch installation, and how to fix it."""
 
 from __future__ import annotations
 
