@@ -71,11 +71,11 @@ def test_a_call_to_the_driver_is_not_silent_while_gpumon_is_stopped(machine):
 def test_a_suspended_burn_in_neither_hangs_nor_slows_nor_ends_early():
     text = """
         import json
-        from gpumon.bench.runner.burst import Burst, Interpreter, Job, Sampler, Target, Timeouts
+        from gpumon.bench.runner.burst import Burst, Interpreter, BenchJob, Sampler, Target, Timeouts
         from gpumon.telemetry.demo import DemoSource
         sampler = Sampler(DemoSource())
         host = Target.of_host(sampler.settled_snapshot().host)
-        job = Job("cpu-single", "sha256", {"all_cores": False}, seconds=0.6)
+        job = BenchJob("cpu-single", "sha256", {"all_cores": False}, seconds=0.6)
         (result,) = Burst(
             sampler, [host], [job], Interpreter(), timeouts=Timeouts(running=1.5),
             on_progress=lambda progress: print(progress.phase),

@@ -26,7 +26,7 @@ from tests.bench.opened import opened
 def test_the_page_cache_is_free_and_the_host_is_not_overdrawn(
     monkeypatch, kind, shared, driver_says, share_of_host
 ):
-    gpu = Gpu(0, "GPU-0", memory_shared=shared)
+    gpu = Gpu(0, "GPU-0", vendor="nvidia", memory_shared=shared)
     device = opened(monkeypatch, kind, describe(Target.of_gpu(gpu), Inventory("ok"), []))
     monkeypatch.setattr("torch._C._cuda_getDeviceCount", lambda: 4, raising=False)
     monkeypatch.setattr("torch.cuda.mem_get_info", lambda ordinal: (driver_says, 0))
