@@ -26,7 +26,7 @@ class Finding:
     # A word or two for the GPU's row. A pass has one if it is worth a mention.
     badge: str = field(default="", metadata=INTERNAL)
     # The sensor that the GPU does not have, if that is why it was not checked.
-    missing_sensor: str | None = field(default=None, metadata=INTERNAL)
+    lacks: str | None = field(default=None, metadata=INTERNAL)
     # The operator knows of it, so it does not count toward the verdict.
     accepted: bool = False
     # The message without the GPU's name before it, so that a report can say it once of several
@@ -64,7 +64,7 @@ class Finding:
 def unreported(rule: str, gpu: int, sensor: str) -> Finding:
     """Return the finding for a rule that could not be applied, because the GPU lacks a sensor."""
     finding = Finding.about(rule, gpu, "not_checked", f"does not report {sensor}.")
-    return replace(finding, missing_sensor=sensor)
+    return replace(finding, lacks=sensor)
 
 
 def verdict_of(findings: Iterable[Finding], strict: bool = False) -> Verdict:

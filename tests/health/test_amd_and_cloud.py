@@ -235,6 +235,13 @@ def test_the_unused_nvlinks_of_a_clouds_pcie_cards_are_no_alarm(new_node, scene,
     assert node.check("--passive")["verdict"] == "pass"
 
 
+def test_nvl_cards_whose_bridge_may_be_down_are_mentioned(new_node):
+    node = new_node(gpus=2)
+    node.scene.set("gpu", name="NVIDIA H100 NVL", nvlinks_up=0, fabric_state=0)
+    done = node.run("--passive")
+    assert done.returncode == 0 and "Each of GPUs 0-1 has no NVLink up" in done.stdout
+
+
 def test_cards_of_one_name_with_different_chips_are_not_compared():
     def product(index, digest, sm_count):
         details = {"digest": digest, "sm_count": sm_count}

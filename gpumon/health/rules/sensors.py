@@ -311,8 +311,13 @@ def nvlink(observed: Observation) -> Judgement:
     """Warn of NVLinks that are down. A GPU without a sibling, as in a VM, needs none."""
     gpu, up = observed.gpu, observed.gpu.nvlinks_up
     alike = [g for g in observed.all_gpus if g.name == gpu.name and not g.mig_enabled]
-    if gpu.mig_enabled or gpu.virtual or len(alike) < 2 or not is_sxm(gpu):
+    if gpu.mig_enabled or gpu.virtual or len(alike) < 2:
         return None
+    if not is_sxm(gpu):
+        # NVL cards usually have a bridge, but one that is down looks just like none at all.
+        evidence = "has no NVLink up. If it is meant to have a bridge to another card, reboot."
+        is_unlinked = up == 0 and "NVL" in (gpu.name or "").split()
+        return Concern("pass", "no NVLink", evidence, None) if is_unlinked else None
     # A driver that knows of no link has none up. A log, which has no device id, never asked.
     if up is None and (gpu.pci_device_id is None or gpu.call_errors or is_blank(gpu)):
         return "not_checked"

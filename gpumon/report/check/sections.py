@@ -76,8 +76,8 @@ def _unchecked(report: CheckReport) -> list[Finding]:
     others = []
     for finding in report.findings:
         if finding.level == "not_checked" and not finding.is_gap:
-            if finding.missing_sensor and finding.gpu is not None:
-                missing.setdefault(finding.gpu, {})[finding.missing_sensor] = None
+            if finding.lacks and finding.gpu is not None:
+                missing.setdefault(finding.gpu, {})[finding.lacks] = None
             else:
                 others.append(finding)
     return [unreported("sensors", gpu, ", ".join(names)) for gpu, names in missing.items()] + others

@@ -28,7 +28,7 @@ def _amount(text: str) -> int:
 
 
 class Clients:
-    """Shared by the cards, whose threads each ask for their own."""
+    """Finds the processes on every AMD card. The cards' threads share one of these."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -47,10 +47,10 @@ class Clients:
                     self._walked_at = time.monotonic()
             finally:
                 self._lock.release()
-        found = self._graphics(address)
+        processes = self._graphics(address)
         for pid, size in self._compute(address).items():
-            found[pid] = Process(pid, memory_bytes=size)
-        return tuple(found.values())
+            processes[pid] = Process(pid, memory_bytes=size)
+        return tuple(processes.values())
 
     def _walk(self) -> dict[str, list[tuple[int, Path]]]:
         files = defaultdict(list)
@@ -67,7 +67,7 @@ class Clients:
     def _compute(self, address: str) -> dict[int, int]:
         ids = [device.gpu_id for device in self._devices if device.is_on(address)]
         sizes = {
-            int(folder.name): sum(read_int(folder / f"vram_{each}") or 0 for each in ids)
+            int(folder.name): sum(read_int(folder / f"vram_{gpu_id}") or 0 for gpu_id in ids)
             for folder in self._root.glob("sys/class/kfd/kfd/proc/[0-9]*")
             if folder.name.isdigit()
         }
