@@ -21,9 +21,11 @@ import psutil
 
 from benchmarks.rig import GPUMON, stand_in
 from gpumon.documents.codec import parse_snapshot, timestamp
+from gpumon.observer.observer import Observer
 from gpumon.recording import checksums, members
 from gpumon.recording.blocks import stored_digest
 from gpumon.recording.csv_rows import CsvRows
+from gpumon.recording.observed import observe
 from gpumon.recording.writer import RecordingFile
 from tests.terminal import Terminal
 
@@ -40,14 +42,15 @@ def documents(count=997):
     with stand_in("h100x8-busy") as (_, environment):
         words = [*GPUMON, "log", "--count", "10", "--interval", "0.2"]
         lines = subprocess.check_output(words, env=os.environ | environment).splitlines()
-    noise, made = random.Random(1), []
+    noise, made, observer = random.Random(1), [], Observer()
     for place in range(count):
         document = json.loads(lines[place % len(lines)])
         for gpu in document["gpus"]:
             gpu["utilization_percent"] = noise.randrange(101)
             gpu["power_watts"] = round(noise.uniform(80, 700), 3)
             gpu["energy_joules"] = round(1e8 + place * 390 + noise.uniform(0, 99), 3)
-        made.append({**document, "time": "TIME", "interval_seconds": 1.0})
+        observed = msgspec.to_builtins(observe(observer, parse_snapshot(document, place)))
+        made.append({**document, "time": "TIME", "interval_seconds": 1.0, "observed": observed})
     return made
 
 
@@ -133,13 +136,13 @@ def measure(name, path):
         opened = time.monotonic() - terminal.started
         cpu = sum(psutil.Process(terminal.process.pid).cpu_times()[:2])
         terminal.read(1)
-        before, pressed = terminal.text.splitlines()[-3], time.monotonic()
+        before, pressed = terminal.text.splitlines()[-4], time.monotonic()
         terminal.press("5")
-        terminal.wait_for(lambda text: text.splitlines()[-3] != before)
+        terminal.wait_for(lambda text: text.splitlines()[-4] != before)
         seek = time.monotonic() - pressed
         # An hour's window is the most that is drawn from the samples themselves.
         terminal.press("w", "+", "+", "+", "+", "2")
-        terminal.wait_for(lambda text: "-1h" in text and re.search(r" (4h4|4[78]h)\w* of", text))
+        terminal.wait_for(lambda text: re.search(r" (4h4|4[78]h)\w* of", text))
         memory = peak_mebibytes(terminal.process.pid)
     size = path.stat().st_size / 1e6
     print(

@@ -156,7 +156,7 @@ def throttled(seen: Window) -> Verdict | None:
         held = reasons[reason.name] / len(seen.samples)
         if not (reason.unusual or lowered) or held < 0.3 or (share or 0) >= _SLOWED_SHARE:
             continue
-        cause, advice = reason.words, slowdown_advice(reason.name)
+        cause, advice = reason.words, slowdown_advice(reason.name, gpu)
         if lowered:
             cause = f"a power limit of {units.watts(gpu.power_limit_watts)}"
             advice = f"Its default is {units.watts(gpu.default_power_limit_watts)}: ask for that."

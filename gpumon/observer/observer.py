@@ -24,7 +24,7 @@ from gpumon.observer.events import (
 )
 from gpumon.observer.health import HealthWatch
 from gpumon.observer.jobs import Job, JobTracker
-from gpumon.observer.progress import Progress
+from gpumon.observer.progress import JobProgress
 from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
 from gpumon.telemetry.job_readings import Place
 from gpumon.telemetry.readings import Snapshot
@@ -61,7 +61,7 @@ class Observer:
         self._stall_seconds = stall_seconds
         self._longest_step = max(LONGEST_GAP_SECONDS, 3 * interval)
         self._health, self._jobs, self._conditions = HealthWatch(), JobTracker(), Conditions()
-        self._progress: dict[str, Progress] = {}
+        self._progress: dict[str, JobProgress] = {}
         self._job_alarms: list[alarms.Alarm] = []
         self._window: deque[Snapshot] = deque()
         self._last: Snapshot | None = None
@@ -138,7 +138,7 @@ class Observer:
             job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
             gpus = [self.diagnoses[index] for index in sorted(indices)]
             if job.id not in self._progress:
-                self._progress[job.id] = Progress(self._stall_seconds, WINDOW_SECONDS)
+                self._progress[job.id] = JobProgress(self._stall_seconds, WINDOW_SECONDS)
             progress = self._progress[job.id]
             if running.seen_at < snapshot.instant:
                 continue

@@ -42,7 +42,7 @@ def _is_waiting(diagnosis: Diagnosis) -> bool:
     return diagnosis.limit in ("stuck", "communication")
 
 
-class Progress:
+class JobProgress:
     """The progress of one job."""
 
     def __init__(self, stall_seconds: float, window_seconds: float) -> None:

@@ -124,3 +124,19 @@ def test_idle_and_trickling_connections_are_bounded_and_shut_out_no_scrape():
         assert gzip.decompress(body).endswith(b"# EOF\n")
         server.terminate()
         assert (server.wait(60), server.stderr.read()) == (0, "")
+
+
+def test_promtool_accepts_the_job_metrics_and_the_documented_alert_rules(machine, tmp_path):
+    if not shutil.which("promtool"):
+        unavailable("promtool is not installed")
+    docs = (DOCS / "metrics.md").read_text()
+    rules = re.search(r"(?s)```yaml\n(.*?)```", docs)[1]
+    (tmp_path / "rules.yml").write_text(rules)
+    subprocess.run(["promtool", "check", "rules", tmp_path / "rules.yml"], check=True)
+    assert all(f"`{name}`" in docs for name in re.findall(r"gpumon_\w+", rules))
+    machine("h100x8-busy")
+    with serving("--jobs") as server:
+        eventually(lambda: any(values(server, "job_energy_joules_total")))
+        subprocess.run(
+            ["promtool", "check", "metrics"], input=scrape(server), text=True, check=True
+        )

@@ -91,7 +91,7 @@ def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine
         terminal.wait_for(lambda text: re.search("•.*▲.*▲", text.splitlines()[-2]))
         terminal.press("y")
         terminal.wait_for("over the whole run")
-        terminal.press("escape", "home", "j", "j")
+        terminal.press("escape", "0", "j", "j")
         terminal.wait_for("has made no progress")
         terminal.press("y")
         terminal.wait_for("GPU 0: stuck?")
