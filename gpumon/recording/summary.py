@@ -154,7 +154,7 @@ def _outcome(summary: Summary) -> list[str]:
     lines += [event_line(event) for event in sorted(worst, key=lambda event: event.time)]
     if left := len(alarms) - len(worst):
         lines.append(f"{counted(left, 'more event')} are in the JSON, and in the replay.")
-    return lines if alarms or not summary.gpus else [*lines, "gpumon saw no warning or fault."]
+    return lines if alarms or not summary.gpus else [*lines, "There was no warning or fault."]
 
 
 def _row(tally: Tally, covered: float) -> list[str]:

@@ -43,7 +43,8 @@ while True:
     torch.save(state, os.devnull)  # save
 """
 IMPORTING = """
-os.makedirs("site-packages"); open("site-packages/huge.py", "w").write("import time; time.sleep(99)")
+os.makedirs("site-packages")
+open("site-packages/huge.py", "w").write("import time; time.sleep(99)")
 sys.path.append(os.path.abspath("site-packages")); ready()
 import huge  # import
 """
@@ -155,7 +156,8 @@ def test_a_busy_gpu_blames_no_line_and_no_stacks_reads_none(machine, gpumon, tmp
 def test_a_user_who_may_not_attach_gets_the_command_that_would_work(tmp_path):
     code = (
         "import json, os, sys; from gpumon.telemetry.stacks import py_spy, reader\n"
-        "import concurrent.futures.thread; path = py_spy._program(); py_spy._program = lambda: path\n"
+        "import concurrent.futures.thread\n"
+        "path = py_spy._program(); py_spy._program = lambda: path\n"
         "os.setuid(65534); print(json.dumps(reader.read_stacks(int(sys.argv[1])).problem))"
     )
     with running(tmp_path, DEADLOCK) as (pid,):

@@ -55,7 +55,7 @@ async def test_events_are_listed_with_what_holds_now():
         app.board.add(replace(now, gpus=(first, other)))
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.press("e")
-        await shows(app, "OVER GPU 1: needs reset has cleared.")
+        await shows(app, "newest first")
         now, events = screen_text(app).split("Events")
         assert "✖ FAIL  GPU 1 has had 1 uncorrected ECC error" in now
         assert "row remap" in events

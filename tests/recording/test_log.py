@@ -145,9 +145,12 @@ def test_a_command_keeps_its_streams_and_exit_code_and_is_summed_up(machine, gpu
     assert (done.returncode, done.stdout) == (7, "in")
     own, *summary = done.stderr.splitlines()
     assert own == "--json -- --help"
-    assert all(part in summary[2] for part in ("80%", "(100%)", "thermal slowdown"))
+    assert all(
+        part in next(line for line in summary if "H100" in line)
+        for part in ("80%", "(100%)", "thermal slowdown")
+    )
     replayed = gpumon("replay", path, "--summary").stdout.splitlines()
-    assert summary == [f"gpumon: {line}" for line in replayed]
+    assert summary == [f"gpumon: {line}" for line in replayed if line]
 
 
 def test_a_command_inherits_just_what_it_would_without_gpumon(gpumon):
