@@ -71,7 +71,8 @@ def test_a_call_to_the_driver_is_not_silent_while_gpumon_is_stopped(machine):
 def test_a_suspended_burn_in_neither_hangs_nor_slows_nor_ends_early():
     text = """
         import json
-        from gpumon.bench.runner.burst import Burst, Interpreter, BenchJob, Sampler, Target, Timeouts
+        from gpumon.bench.runner.burst import BenchJob, Burst, Interpreter, Sampler, Target
+        from gpumon.bench.runner.burst import Timeouts
         from gpumon.telemetry.demo import DemoSource
         sampler = Sampler(DemoSource())
         host = Target.of_host(sampler.settled_snapshot().host)

@@ -138,6 +138,9 @@ def run(name: str, parser: argparse.ArgumentParser, words: list[str]) -> int:
     nodes, access = nodeset.expand(arguments.hosts), _access(arguments)
     if name != "dashboard":
         return fleet_once.run(name, _for_the_nodes(words), nodes, access, arguments.json)
+    if arguments.notify or arguments.exec:
+        raise UsageError("--hosts sends no events. Run `gpumon watch` on each node for them.")
+    arguments.interval = arguments.interval or 1.0
     if arguments.json or not output.is_interactive():
         return fleet_once.run("status", _source_words(arguments), nodes, access, arguments.json)
     return _dashboard(nodes, access, arguments, _for_the_nodes(words))

@@ -14,6 +14,8 @@ from gpumon.telemetry.readings import Gpu, Process, Snapshot
 _ABSENT_SECONDS = 5.0
 _KEPT_ENDED_JOBS, _KEPT_PIDS = 100, 256
 _LONGEST_COMMAND = 500
+# gpumon's own bursts are nobody's job.
+_BURST_WORKER = "gpumon/bench/worker/boot.py"
 
 
 @dataclass
@@ -60,7 +62,8 @@ def _processes_by_job(snapshot: Snapshot) -> dict[Hashable, dict[int, list[Proce
         listed = [p for part in gpu.parts().values() for p in compute_processes(part)]
         unseen = [UNSEEN_PROCESS] if not listed and is_occupied(gpu) else []
         for process in {process.pid: process for process in listed or unseen}.values():
-            jobs.setdefault(job_key(process), {}).setdefault(gpu.index, []).append(process)
+            if _BURST_WORKER not in (process.command or ""):
+                jobs.setdefault(job_key(process), {}).setdefault(gpu.index, []).append(process)
     return jobs
 
 

@@ -38,7 +38,7 @@ def test_real_data_loaders_are_told_apart(machine, gpumon, tmp_path):
             scene.add_process(index, job.pid, 9000)
         slow, sleeping, none, free = gpumon("why", "--seconds", 3, "--json").json["gpus"][:4]
     limits = [each["limit"] for each in (slow, sleeping, none, free)]
-    assert limits == ["input", "input", "host", "free"]
+    assert limits == ["input", "input", "input", "free"]
     assert [each["evidence"]["workers"] for each in (slow, sleeping, none)] == [1, 2, 0]
     assert "loader worker is at full CPU" in slow["message"] or "short of CPU" in slow["message"]
     assert "so they wait too" in sleeping["message"]

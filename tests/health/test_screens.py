@@ -51,7 +51,7 @@ async def test_events_are_listed_with_what_holds_now():
     app = still_dashboard(gpus=2)
     for second in range(1150, 1170):
         first, other = (now := snapshot_at(second, 2)).gpus
-        other = replace(other, remap_pending=second < 1152, ecc_uncorrected_errors=1)
+        other = replace(other, remap_pending=second < 1165, ecc_uncorrected_errors=1)
         app.board.add(replace(now, gpus=(first, other)))
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.press("e")

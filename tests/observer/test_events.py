@@ -23,6 +23,7 @@ from gpumon.tui.state.board import Board
 from gpumon.units import GIB, MIB
 from tests.diagnosis import cases
 from tests.diagnosis.test_rules import ASLEEP, SAVING, SPINNING, TRAINING, gpu
+from tests.health.readings import result
 
 FREE = replace(ASLEEP, processes=(), memory_used_bytes=0)
 EVALUATING = gpu(60, 40, 20, 10, 300)
@@ -112,6 +113,16 @@ def test_a_job_keeps_its_identity_when_its_launcher_restarts_its_ranks():
     assert (job["gpus"], job["limit"], job["peak_memory_bytes"]) == ([0, 1], "compute", 80 * GIB)
     assert (job["gpu_hours"], job["idle_gpu_hours"]) == pytest.approx((400 / 3600, 40 / 3600), 1e-3)
     assert job["energy_joules"] == pytest.approx(2 * (180 * 690 + 20 * 120))
+
+
+def test_a_burst_is_no_job_and_its_result_calibrates_the_estimate():
+    worker = gpu(99, 95, 95, 25, 690, command="python /env/gpumon/bench/worker/boot.py")
+    observer = Observer()
+    assert events_of(run((5, FREE), (20, worker), (10, FREE)), observer) == []
+    observer.add_result(replace(result(669, clock=1490, uuid="GPU-1"), level="pass"))
+    for snapshot in cases.window(replace(TRAINING, uuid="GPU-1")):
+        observer.add(replace(snapshot, instant=snapshot.instant + 40))
+    assert observer.diagnoses[0].gemm_tflops == 669
 
 
 def test_users_are_totalled_with_the_most_idle_hours_first():

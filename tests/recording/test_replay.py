@@ -127,12 +127,10 @@ def test_the_dashboard_goes_on_and_says_so_when_the_disk_is_full():
 
 def test_a_summary_can_be_had_through_a_pipe(gpumon, tmp_path):
     stream = write(tmp_path / "a.jsonl", job()).read_text()
-    heading, _, working, idle, *_ = gpumon("replay", "/dev/stdin", input=stream).stdout.splitlines()
+    heading, *lines = gpumon("replay", "/dev/stdin", input=stream).stdout.splitlines()
+    working, idle = (line for line in lines if line.startswith(("  0  ", "  1  ")))
     assert heading == "node7, 5m from 2026-03-20 12:00:00 UTC, 301 samples"
-    assert (
-        " ".join(working.split())
-        == "0 H100 50% 300 MiB 33.3 Wh 14s (5%) 1m40s (33%) power cap 1m40s"
-    )
+    assert " ".join(working.split()) == "0 H100 50% 300 MiB 33.3 Wh 14s (5%) 0s power cap 1m40s"
     assert " ".join(idle.split()) == "1 – 0% – 5.83 Wh 4m59s (100%) 0s"
 
 

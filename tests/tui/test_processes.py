@@ -92,6 +92,7 @@ async def test_idle_memory_unaccounted_memory_and_growth_are_pointed_out():
             processes=(Process(4242, "ml", "jupyter", 20 * GIB, sm_percent=0),),
             memory_used_bytes=40 * GIB + (second - 2000) * GIB // 60,
             memory_unaccounted_bytes=20 * GIB,
+            server=None,
         )
         app.board.add(replace(snapshot, gpus=(gpu,)))
     async with app.run_test(size=(160, 48)) as pilot:

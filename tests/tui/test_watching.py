@@ -117,7 +117,7 @@ async def test_one_gpu_has_no_table_and_no_keys_for_several():
         await pilot.press("a", "v")
         text = await drawn(app, pilot)
     assert re.search("Simulated H100 · memory-bound", text.splitlines()[0])
-    assert re.findall(r"╭ (\w+)", text) == ["Utilization", "Memory", "Power", "Temperature"]
+    assert re.findall(r"╭ (\w+)", text) == ["Utilization", "Memory", "Power", "Tokens"]
     assert "STATUS" not in text and "All GPUs" not in text and "Compare" not in text
     assert not app.board.all_gpus
 

@@ -5,6 +5,7 @@ import json
 import math
 import socket
 import threading
+import time
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -46,12 +47,12 @@ def fetch(url: str) -> str:
             connection.request("GET", parts.path)
             # The timeout is for each read, which a server that trickles would never reach.
             timer = threading.Timer(_PATIENCE_SECONDS, _cut_off, [connection.sock])
-            timer.daemon = True
+            timer.daemon, deadline = True, time.monotonic() + _PATIENCE_SECONDS
             timer.start()
             try:
                 response = connection.getresponse()
                 body = response.read(_LARGEST_PAGE_BYTES + 1)
-                if timer.finished.is_set() or not timer.is_alive():
+                if time.monotonic() >= deadline:
                     raise TimeoutError
             finally:
                 timer.cancel()

@@ -192,6 +192,8 @@ class BurstControl:
 
         def ended(graded: list[Result], versions: dict[str, str | None]) -> None:
             record.results = graded
+            for result in graded:
+                self._board.observer.add_result(result)
             self.versions.update(versions)
             self._start_next()
 
