@@ -24,7 +24,7 @@ from gpumon.documents.codec import parse_snapshot, timestamp
 from gpumon.observer.observer import Observer
 from gpumon.recording import checksums, members
 from gpumon.recording.blocks import stored_digest
-from gpumon.recording.csv_rows import CsvRows
+from gpumon.recording.csv_rows import CsvEncoder
 from gpumon.recording.observed import observe
 from gpumon.recording.writer import RecordingFile
 from tests.terminal import Terminal
@@ -74,7 +74,7 @@ def write_stream(path, made, count):
 
 
 def write_csv(path, made, count):
-    rows = CsvRows()
+    rows = CsvEncoder()
     snapshots = [parse_snapshot({**document, "time": timestamp(START)}) for document in made]
     first = rows.text(snapshots[0])
     texts = [rows.text(snapshot) + "\n" for snapshot in snapshots]

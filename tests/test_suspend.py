@@ -101,7 +101,7 @@ def test_a_node_is_not_slow_while_gpumon_is_stopped(tmp_path, monkeypatch):
     text = """
         from gpumon.fleet import gather, ssh
         show = lambda answers: [print(each.trouble.message) for each in answers]
-        gather.Gathering(["n1"], ssh.Access(), []).run(1.5, show)
+        gather.FleetCommand(["n1"], ssh.SshAccess(), []).run(1.5, show)
     """
     with script(text) as process:
         eventually(begun.exists)

@@ -76,6 +76,7 @@ def _list(sampler: Sampler, snapshot: Snapshot, arguments: argparse.Namespace) -
 
 
 def _own_share(launch: Launch, targets: list[Target], sampler: Sampler) -> list[Target]:
+    """Return the targets that this rank of a multi-node launch should load."""
     gpus = sampler.look().gpus
     visible = [
         target for target in targets if target.gpu and visibility(target.gpu, gpus) != "hidden"

@@ -28,7 +28,7 @@ _DURATION = re.compile(rf"(?:{_NUMBER}h)?(?:{_NUMBER}m(?:in)?)?(?:{_NUMBER}s)?|{
 
 
 def duration(text: str) -> float:
-    """Seconds, from `90`, `90s`, `10m` or `1h30m`."""
+    """Parse a time such as `90`, `90s`, `10m` or `1h30m` into seconds."""
     if match := _DURATION.fullmatch(text.lower().replace(" ", "")):
         parts = zip(match.groups(), (3600, 60, 1, 1), strict=True)
         if 1 <= (seconds := sum(float(n or 0) * unit for n, unit in parts)) <= _LONGEST_SECONDS:
@@ -84,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _plan(arguments: argparse.Namespace) -> Plan:
     flags.refuse_together(arguments, "passive", "device", "duration", "reference", "force")
     flags.refuse_together(arguments, "device", "gpus", "expect_gpus", "expect_ports")
-    accepted = [accepting.parse(each) for each in arguments.accept]
+    accepted = [accepting.parse(text) for text in arguments.accept]
     accepted += accepting.read(arguments.accept_file) if arguments.accept_file else []
     reference = None
     ports: tuple[Port, ...] = ()
@@ -111,7 +111,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
 def _check_under_load(
     sampler: Sampler, plan: Plan, interpreter: Interpreter
 ) -> tuple[CheckReport, list[int]]:
-    """Also gives the signals that cut it short."""
+    """Run the check with its bursts. Return the report, and any signals that cut it short."""
     from gpumon.cli.progress import cancel_on_signal, progress_bars
 
     if sampler.simulated and not plan.on_cpu:
@@ -127,6 +127,7 @@ def _check_under_load(
 
 
 def _deliver(report: CheckReport, as_json: bool, path: Path | None) -> bool:
+    """Save and print the report, and return whether both succeeded."""
     document = dumps(check_document(report))
 
     def save() -> None:

@@ -40,22 +40,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read_stream(stream: BinaryIO, name: str) -> Iterator[Report | str]:
-    found, complaints = None, 0
-    for found in documents_in(stream, name):
+    entry, complaints = None, 0
+    for entry in documents_in(stream, name):
         try:
-            if found.complaint:
-                raise DocumentError(found.complaint)
-            yield read_report(found.document, found.place, found.node)
+            if entry.complaint:
+                raise DocumentError(entry.complaint)
+            yield read_report(entry.document, entry.place, entry.node)
         except DocumentError as error:
-            yield f"{found.place}: {error}."
+            yield f"{entry.place}: {error}."
             if (complaints := complaints + 1) == _MOST_COMPLAINTS_A_FILE:
                 raise DocumentError(f"{complaints} parts of it are no reports") from None
-    if found is None:
+    if entry is None:
         yield f"{name} holds no report. Make one with `gpumon check --json`."
 
 
 def _read(name: str) -> Iterator[Report | str]:
-    """The file's reports, and a sentence for each part that could not be read."""
+    """Yield the file's reports, and a message for each part that could not be read."""
     try:
         if name == _STDIN:
             yield from _read_stream(sys.stdin.buffer, "stdin")
@@ -125,11 +125,11 @@ def run(arguments: argparse.Namespace) -> int:
     # Reports hold no cycles, and the collector would go through all of them again and again.
     gc.disable()
     try:
-        read = [each for name in names for each in _read(name)]
+        read = [item for name in names for item in _read(name)]
     finally:
         gc.enable()
-    reports = [each for each in read if isinstance(each, Report)]
-    complaints = [each for each in read if isinstance(each, str)]
+    reports = [item for item in read if isinstance(item, Report)]
+    complaints = [item for item in read if isinstance(item, str)]
     shown = complaints[:_MOST_COMPLAINTS]
     if len(complaints) > len(shown):
         shown.append(f"{len(complaints) - len(shown)} more could not be read either.")
@@ -138,10 +138,10 @@ def run(arguments: argparse.Namespace) -> int:
     comparison = compare(reports)
     if arguments.json:
         now, simulated = datetime.now(timezone.utc), any(n.simulated for n in comparison.nodes)
-        found = document(
+        result = document(
             "comparison", comparison, time=now, simulated=simulated, problems=complaints
         )
-        output.emit(dumps(found))
+        output.emit(dumps(result))
     else:
         output.emit(comparison_text(comparison))
     for complaint in shown:

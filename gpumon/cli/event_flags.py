@@ -53,7 +53,7 @@ def add_event_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def open_notifier(arguments: argparse.Namespace, saved_urls: Sequence[str] = ()) -> "Notifier":
-    """`saved_urls` are those of the settings file, which the flag overrides."""
+    """Create the notifier. --notify overrides `saved_urls`, which come from the settings file."""
     from gpumon.report.notifier import Notifier
 
     notifier = Notifier(arguments.notify or saved_urls, arguments.exec, arguments.on)

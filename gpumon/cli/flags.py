@@ -27,7 +27,7 @@ def unknown_name(kind: str, word: str, known: Collection[str]) -> str:
 
 
 def names_from(kind: str, known: Collection[str]) -> Callable[[str], list[str]]:
-    """An argument type for a comma-separated list of known names."""
+    """Return an argparse type that parses a comma-separated list of known names."""
 
     def parse(text: str) -> list[str]:
         names = [word.strip().lower() for word in text.split(",")]
@@ -64,8 +64,8 @@ def _interpreter(text: str) -> str:
     path = os.path.expanduser(text)  # noqa: PTH111
     is_folder = os.path.isdir(path)  # noqa: PTH112
     # Not resolved: a virtual environment's python is a link, and its place is what selects it.
-    if found := shutil.which(f"{path}/bin/python" if is_folder else path):
-        return str(Path(found).absolute())
+    if program := shutil.which(f"{path}/bin/python" if is_folder else path):
+        return str(Path(program).absolute())
     raise argparse.ArgumentTypeError(
         f"'{text}' is neither a program nor an environment. Give a path such as .venv/bin/python"
     )
@@ -103,7 +103,7 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 def add_interval_flag(
     parser: argparse.ArgumentParser, default: float | None = 1.0, usual: float = 1
 ) -> None:
-    """A command that reads the settings file passes None, to tell when the flag is given."""
+    """Add --interval. Pass a default of None to tell whether the user gave the flag."""
     parser.add_argument(
         "--interval",
         type=interval_seconds,
@@ -157,6 +157,7 @@ def add_burst_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def refuse_together(arguments: argparse.Namespace, name: str, *others: str) -> None:
+    """Raise a usage error if the flag `name` is given together with one of `others`."""
     for other in others:
         if getattr(arguments, name) and getattr(arguments, other):
             both = f"--{name} and --{other}".replace("_", "-")

@@ -12,7 +12,7 @@ from gpumon.cli import flags, output
 from gpumon.errors import UsageError
 
 if TYPE_CHECKING:
-    from gpumon.fleet.ssh import Access
+    from gpumon.fleet.ssh import SshAccess
 
 COMMANDS = ("dashboard", "status", "bench", "check", "free")
 _FLAGS = ("--hosts", "--remote-gpumon", "--ssh-config", "--fanout", "--node-timeout")
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def is_asked_for(words: list[str]) -> bool:
+    """Return whether the command line has --hosts, or a flag that belongs with it."""
     return any(word.partition("=")[0] in _FLAGS for word in words)
 
 
@@ -80,40 +81,41 @@ def _ssh_config(text: str) -> str:
     raise UsageError(f"Could not read --ssh-config '{text}': {cause}. Name another file.")
 
 
-def _access(arguments: argparse.Namespace) -> "Access":
+def _access(arguments: argparse.Namespace) -> "SshAccess":
     from gpumon.fleet import ssh
 
     ssh.require_client()
-    return ssh.Access(
+    return ssh.SshAccess(
         gpumon=arguments.remote_gpumon,
         ssh_config=None if arguments.ssh_config is None else _ssh_config(arguments.ssh_config),
-        fanout=arguments.fanout or ssh.Access.fanout,
+        fanout=arguments.fanout or ssh.SshAccess.fanout,
         timeout=arguments.node_timeout,
     )
 
 
-def _for_the_nodes(words: list[str]) -> list[str]:
-    """The user's own words, less those that are this machine's business."""
+def _remote_arguments(words: list[str]) -> list[str]:
+    """Return the arguments to pass to the nodes: all but --json and the flags about ssh."""
     ours = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     add_arguments(ours)
     flags.add_json_flag(ours)
     return ours.parse_known_args(words)[1]
 
 
-def _source_words(arguments: argparse.Namespace) -> list[str]:
+def _source_arguments(arguments: argparse.Namespace) -> list[str]:
+    """Return the user's --gpus, --demo and --no-gpm as arguments for the nodes."""
     gpus = ["--gpus", ",".join(map(str, arguments.gpus.items))] if arguments.gpus else []
     switches = {"--demo": arguments.demo, "--no-gpm": arguments.no_gpm}
     return [*gpus, *(flag for flag, given in switches.items() if given)]
 
 
 def _dashboard(
-    nodes: list[str], access: "Access", arguments: argparse.Namespace, words: list[str]
+    nodes: list[str], access: "SshAccess", arguments: argparse.Namespace, words: list[str]
 ) -> int:
     from gpumon.cli import view
     from gpumon.fleet.watch import FleetWatch
 
     interval = arguments.interval
-    stream = ["log", "--no-commands", "--interval", str(interval), *_source_words(arguments)]
+    stream = ["log", "--no-commands", "--interval", str(interval), *_source_arguments(arguments)]
     watch = FleetWatch(nodes, access, stream, interval)
     # A key press would otherwise wait 5 ms for the watching thread at each of its many steps.
     sys.setswitchinterval(0.0005)
@@ -137,10 +139,10 @@ def run(name: str, parser: argparse.ArgumentParser, words: list[str]) -> int:
 
     nodes, access = nodeset.expand(arguments.hosts), _access(arguments)
     if name != "dashboard":
-        return fleet_once.run(name, _for_the_nodes(words), nodes, access, arguments.json)
+        return fleet_once.run(name, _remote_arguments(words), nodes, access, arguments.json)
     if arguments.notify or arguments.exec:
         raise UsageError("--hosts sends no events. Run `gpumon watch` on each node for them.")
     arguments.interval = arguments.interval or 1.0
     if arguments.json or not output.is_interactive():
-        return fleet_once.run("status", _source_words(arguments), nodes, access, arguments.json)
-    return _dashboard(nodes, access, arguments, _for_the_nodes(words))
+        return fleet_once.run("status", _source_arguments(arguments), nodes, access, arguments.json)
+    return _dashboard(nodes, access, arguments, _remote_arguments(words))

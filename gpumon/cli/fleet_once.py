@@ -10,8 +10,8 @@ from gpumon.compare.comparison import VERDICTS, compare
 from gpumon.compare.text import comparison_text
 from gpumon.documents.codec import dumps
 from gpumon.fleet import overview
-from gpumon.fleet.gather import Answer, Gathering
-from gpumon.fleet.ssh import Access
+from gpumon.fleet.gather import FleetCommand, NodeAnswer
+from gpumon.fleet.ssh import SshAccess
 from gpumon.fleet.status_table import StatusTable
 from gpumon.health.findings import EXIT_CODES
 from gpumon.nodeset import fold, natural
@@ -25,9 +25,9 @@ _SORTING_SECONDS = 3
 _REMINDER_SECONDS = 10
 
 
-def _overview(answer: Answer) -> overview.Overview:
+def _overview(answer: NodeAnswer) -> overview.NodeOverview:
     if answer.trouble:
-        return overview.of_trouble(answer.node, answer.trouble)
+        return overview.of_failure(answer.node, answer.trouble)
     assert answer.report.snapshot
     observer = Observer()
     observer.add(answer.report.snapshot)
@@ -40,12 +40,13 @@ class _StatusRows:
     def __init__(self, nodes: Sequence[str]) -> None:
         self._table = StatusTable(nodes)
         self._count = len(nodes)
-        self._nodes: list[overview.Overview] = []
+        self._nodes: list[overview.NodeOverview] = []
         self._lines = [self._table.header()]
-        self._held: list[overview.Overview] = []
+        self._held: list[overview.NodeOverview] = []
         self._held_since = 0.0
 
-    def show(self, answers: list[Answer]) -> bool:
+    def show(self, answers: list[NodeAnswer]) -> bool:
+        """Print the answers' rows in sorted batches. Return False if stdout has been closed."""
         if not self._held:
             self._held_since = time.monotonic()
         self._held += map(_overview, answers)
@@ -62,7 +63,8 @@ class _StatusRows:
         return output.emit("\n".join(lines))
 
 
-def _show_documents(answers: list[Answer]) -> bool:
+def _show_documents(answers: list[NodeAnswer]) -> bool:
+    """Print each node's JSON, and its problems on stderr. Return False if stdout is closed."""
     for answer in answers:
         if answer.trouble:
             output.say(f"{answer.node}: {answer.trouble.words}: {answer.trouble.message}")
@@ -71,7 +73,7 @@ def _show_documents(answers: list[Answer]) -> bool:
     return all(output.emit(dumps(answer.document)) for answer in answers)
 
 
-def _show_progress(answers: list[Answer]) -> bool:
+def _show_progress(answers: list[NodeAnswer]) -> bool:
     for answer in answers:
         outcome = answer.trouble.words if answer.trouble else answer.report.verdict or "done"
         other = answer.version not in (None, __version__)
@@ -79,52 +81,53 @@ def _show_progress(answers: list[Answer]) -> bool:
     return True
 
 
-def _room(answers: Sequence[Answer], as_json: bool) -> int:
-    """`free`: a line for each node that has room."""
-    found = False
-    for answer in sorted(answers, key=lambda each: natural(each.node)):
+def _print_nodes_with_room(answers: Sequence[NodeAnswer], as_json: bool) -> int:
+    """Print a line for each node that has enough free GPUs, and return the exit code."""
+    has_room = False
+    for answer in sorted(answers, key=lambda answer: natural(answer.node)):
         chosen = None if answer.trouble else answer.document.get("chosen")
-        found = found or bool(chosen)
+        has_room = has_room or bool(chosen)
         if as_json:
             continue
         if isinstance(chosen, list) and chosen:
             output.emit(printable(f"{answer.node} {','.join(map(str, chosen))}"))
         else:
             output.say(f"{answer.node}: {answer.document.get('message')}")
-    return 0 if found else 1
+    return 0 if has_room else 1
 
 
 def _gather(
-    gathering: Gathering, limit: float | None, show: Callable[[list[Answer]], bool]
-) -> list[Answer]:
-    answers: list[Answer] = []
+    command: FleetCommand, limit: float | None, show: Callable[[list[NodeAnswer]], bool]
+) -> list[NodeAnswer]:
+    """Collect every node's answer, pass new ones to `show`, and name the nodes that are late."""
+    answers: list[NodeAnswer] = []
     last_news, reminders = time.monotonic(), 0
 
-    def on_tick(fresh: list[Answer]) -> None:
+    def on_tick(fresh: list[NodeAnswer]) -> None:
         nonlocal last_news, reminders
         answers.extend(fresh)
         if not show(fresh):
-            gathering.cancel()  # the reader has gone
+            command.cancel()  # the reader has gone
         if fresh:
             last_news, reminders = time.monotonic(), 0
         elif time.monotonic() - last_news > _REMINDER_SECONDS * 2**reminders:
             reminders += 1
-            awaited = gathering.awaited
+            awaited = command.awaited
             output.say(f"Waiting for {counted(len(awaited), 'node')}: {fold(awaited)}")
 
-    gathering.run(limit, on_tick)
+    command.run(limit, on_tick)
     return answers
 
 
-def run(name: str, words: list[str], nodes: list[str], access: Access, as_json: bool) -> int:
-    gathering = Gathering(nodes, access, [name, "--json", *words])
+def run(name: str, words: list[str], nodes: list[str], access: SshAccess, as_json: bool) -> int:
+    command = FleetCommand(nodes, access, [name, "--json", *words])
     limit = access.timeout or (_STATUS_SECONDS if name in ("status", "free") else None)
     shows = {"status": _StatusRows(nodes).show, "free": lambda answers: True}
     in_words = shows.get(name, _show_progress)
-    with cancel_on_signal(gathering.cancel) as signals:
-        answers = _gather(gathering, limit, _show_documents if as_json else in_words)
+    with cancel_on_signal(command.cancel) as signals:
+        answers = _gather(command, limit, _show_documents if as_json else in_words)
     if name == "free":
-        code = _room(answers, as_json)
+        code = _print_nodes_with_room(answers, as_json)
         return 128 + signals[0] if signals else code
     comparison = None if name == "status" else compare(answer.report for answer in answers)
     if comparison and not as_json:

@@ -27,9 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     devices = [
-        each
-        for each in trends.of_all(BaselineStore.of_user())
-        if arguments.match.lower() in f"{each.id} {each.name} {each.host}".lower()
+        device
+        for device in trends.of_all(BaselineStore.of_user())
+        if arguments.match.lower() in f"{device.id} {device.name} {device.host}".lower()
     ]
     if arguments.json:
         now = datetime.now(timezone.utc)

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from gpumon.recording.recorder import Recorder
     from gpumon.report.notifier import Notifier
 
-_Tell = Callable[[Event], object]
+_EventListener = Callable[[Event], object]
 
 TAKES_COMMAND = True
 
@@ -65,7 +65,7 @@ def _is_csv(arguments: argparse.Namespace) -> bool:
 
 
 def _has_reader() -> bool:
-    """Between samples too, which may be an hour apart."""
+    """Return whether anyone still reads stdout. It writes nothing, so it works between samples."""
     if sys.stdout is None or not hasattr(select, "poll"):
         return sys.stdout is not None
     poller = select.poll()
@@ -76,9 +76,9 @@ def _has_reader() -> bool:
 
 def _encoder(arguments: argparse.Namespace) -> Callable[[Snapshot], str]:
     if _is_csv(arguments):
-        from gpumon.recording.csv_rows import CsvRows
+        from gpumon.recording.csv_rows import CsvEncoder
 
-        return CsvRows().text
+        return CsvEncoder().text
     if arguments.no_commands:
         from gpumon.recording.lines import without_commands
 
@@ -87,7 +87,7 @@ def _encoder(arguments: argparse.Namespace) -> Callable[[Snapshot], str]:
 
 
 def _snapshots(
-    sampler: Sampler, observer: Observer, tell: _Tell, goes_on: Callable[[], bool]
+    sampler: Sampler, observer: Observer, tell: _EventListener, goes_on: Callable[[], bool]
 ) -> Iterator[Snapshot]:
     for snapshot in sampler.stream(_MOST_WAITING, goes_on):
         for event in observer.add(snapshot):
@@ -112,13 +112,14 @@ def _record(snapshots: Iterable[Snapshot], recorder: "Recorder", count: int | No
         recorder.add(snapshot)
 
 
-def _watch(
+def _run_and_summarize(
     live: "LiveSummary",
     recorder: "Recorder | None",
     words: list[str],
     inherited: list[int],
     notifier: "Notifier",
 ) -> int:
+    """Run the user's command, print the summary when it ends, and return its exit code."""
     from gpumon.recording.command import NotStartedError, end_as, run_command
     from gpumon.recording.summary import summary_text
 
@@ -178,7 +179,7 @@ def run(arguments: argparse.Namespace) -> int:
             from gpumon.recording.job import LiveSummary
 
             live = LiveSummary(sampler, observer, tell, recorder)
-            return _watch(live, recorder, words, inherited, notifier)
+            return _run_and_summarize(live, recorder, words, inherited, notifier)
         if recorder is None:
             return _print(_snapshots(sampler, observer, tell, _has_reader), arguments)
         snapshots = _snapshots(sampler, observer, tell, lambda: not recorder.failure)

@@ -48,9 +48,11 @@ def _module(name: str) -> ModuleType:
 
 
 def parser_for(name: str) -> argparse.ArgumentParser:
-    """The parser of one of `COMMANDS`, or of `DASHBOARD`, the bare command."""
+    """Build the parser for one of `COMMANDS`, or for `DASHBOARD`, which is plain `gpumon`."""
     command = _module(name)
-    listing = "".join(f"\n  {each:<12}{summary}" for each, summary in COMMANDS.items())
+    listing = "".join(
+        f"\n  {command_name:<12}{summary}" for command_name, summary in COMMANDS.items()
+    )
     parser = _Parser(
         prog="gpumon" if name == DASHBOARD else f"gpumon {name}",
         description=command.__doc__,
@@ -72,7 +74,7 @@ def _takes_a_value(flag: str) -> bool:
 
 
 def _split_command(words: list[str]) -> tuple[str, list[str]]:
-    """The command may follow flags, as in `gpumon --demo status`."""
+    """Return the command and the other arguments. Flags may come first: `--demo status`."""
     for place, word in enumerate(words):
         # The word after a flag is its value, even when it spells a command.
         if word in COMMANDS and not (place and _takes_a_value(words[place - 1])):
@@ -85,7 +87,7 @@ def _split_command(words: list[str]) -> tuple[str, list[str]]:
 
 
 def _run(name: str, own: list[str], tail: list[str]) -> int:
-    """`tail` is the first `--` and all that follows it."""
+    """Parse the arguments and run the command. `tail` is the first `--` and all that follows it."""
     command, parser = _module(name), parser_for(name)
     if name in fleet.COMMANDS and fleet.is_asked_for(own):
         return fleet.run(name, parser, own + tail)
@@ -101,7 +103,7 @@ def _run(name: str, own: list[str], tail: list[str]) -> int:
     return code
 
 
-def _unforeseen(error: Exception) -> str:
+def _internal_error_message(error: Exception) -> str:
     import traceback
 
     frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -130,5 +132,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if error_code is None:
             raise
         # Python would exit with 1, which such a command has given another meaning.
-        output.fail(_unforeseen(error), as_json)
+        output.fail(_internal_error_message(error), as_json)
         return error_code

@@ -35,7 +35,7 @@ def _write(stream: TextIO | None, text: str) -> None:
 
 
 def emit(text: str) -> bool:
-    """Print to stdout. False when the reader has gone, as `head` does, which is no error."""
+    """Print to stdout. Return False if the reader has closed it, as `head` does."""
     try:
         _write(sys.stdout, text)
     except BrokenPipeError:
@@ -46,12 +46,13 @@ def emit(text: str) -> bool:
 
 
 def say(message: str) -> None:
-    """Tell the person, on stderr."""
+    """Print a message for the user on stderr."""
     with suppress(OSError):
         _write(sys.stderr, f"gpumon: {printable(message)}")
 
 
 def fail(message: str, as_json: bool) -> None:
+    """Print an error on stderr and, if `as_json`, as a document on stdout too."""
     say(message)
     if as_json:
         import platform
@@ -65,7 +66,7 @@ def fail(message: str, as_json: bool) -> None:
 
 
 def text_width() -> int | None:
-    """None in a log, where a sentence stays on one line, so that grep finds all of it."""
+    """Return the width to wrap text at. It is None in a log, so that grep finds whole sentences."""
     on_terminal = sys.stdout and sys.stdout.isatty()
     return max(40, min(100, shutil.get_terminal_size().columns)) if on_terminal else None
 
@@ -75,7 +76,7 @@ def is_interactive() -> bool:
 
 
 def deliver(*ways: Callable[[], object]) -> bool:
-    """Whether all went well. Neither a file nor stdout is lost to a fault of the other."""
+    """Call every function even if one fails, report the errors, and return whether none failed."""
     failures = 0
     for way in ways:
         try:

@@ -16,7 +16,7 @@ from gpumon.report.bench import figures
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[Progress], None]]:
-    """Draws only on a terminal, so that a log holds the results and nothing else."""
+    """Yield a function that draws progress on stderr, if that is a terminal."""
     bars = Bars(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=24),

@@ -13,30 +13,32 @@ from gpumon.telemetry.node import NodeSetup, Port
 _REMEDY = "Make one with `gpumon check --json > good.json` on a healthy, free node."
 
 
-def _figures(found: Found) -> list[Result]:
-    if found.complaint:
-        raise DocumentError(found.complaint)
-    report = read_report(found.document, found.place)
+def _figures(entry: Found) -> list[Result]:
+    if entry.complaint:
+        raise DocumentError(entry.complaint)
+    report = read_report(entry.document, entry.place)
     if report.verdict == "fail":
         raise DocumentError("that node failed its own check")
     results = [figure.result for figure in report.figures]
-    usable = [each for each in results if is_graded(each) and each.verified and not each.shared]
-    if any(type(each.parameters.get("size", 0)) not in (int, float) for each in usable):
+    usable = [
+        result for result in results if is_graded(result) and result.verified and not result.shared
+    ]
+    if any(type(result.parameters.get("size", 0)) not in (int, float) for result in usable):
         raise DocumentError("its parameters are not gpumon's")
     return usable
 
 
 def read_reference(path: Path) -> tuple[tuple[Result, ...], tuple[Port, ...]]:
-    """The figures of every report in the file, and the RDMA ports of the last."""
+    """Return the results of every report in the file, and the RDMA ports of the last one."""
     results: list[Result] = []
     ports: tuple[Port, ...] = ()
     place = str(path)
     try:
         with path.open("rb") as file:
-            for found in documents_in(file, str(path)):
-                place = found.place
-                results += _figures(found)
-                ports = parse(NodeSetup, found.document.get("hardware") or {}).ports
+            for entry in documents_in(file, str(path)):
+                place = entry.place
+                results += _figures(entry)
+                ports = parse(NodeSetup, entry.document.get("hardware") or {}).ports
     except OSError as error:
         raise UsageError(f"Could not read --reference {path}: {error.strerror}.") from error
     except DocumentError as error:

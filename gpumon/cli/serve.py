@@ -34,7 +34,7 @@ _REMEDIES = {
 
 
 def _address(text: str) -> tuple[str, int]:
-    """Without a host it is loopback: the network must be asked for by name."""
+    """Parse HOST:PORT. The default host is loopback, so nothing is exposed by accident."""
     match = _ADDRESS.fullmatch(text)
     if match is None or int(match[3]) > 65535:
         raise argparse.ArgumentTypeError(
@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 class _Latest:
-    """A scrape reads the last sample, so it never waits on the driver."""
+    """Keeps the last sample for Prometheus, so that a scrape never waits for the driver."""
 
     def __init__(self, interval: float, with_jobs: bool) -> None:
         self.observer = Observer(interval=interval)
@@ -80,6 +80,7 @@ class _Latest:
 
 
 def _listen(host: str, port: int, latest: _Latest) -> str:
+    """Start the metrics server, and return its URL."""
     from gpumon.report.metrics_server import MetricsServer
 
     shown = f"[{host}]" if ":" in host else host
@@ -106,12 +107,12 @@ def run(arguments: argparse.Namespace) -> int:
             pass
         host, port = arguments.listen
         output.say(f"Serving {_listen(host, port, latest)}")
-        told: tuple[str, ...] = ()
+        reported: tuple[str, ...] = ()
         while True:
             problems = sampler.latest.problems if sampler.latest else ()
             for problem in problems:
-                if problem not in told:
+                if problem not in reported:
                     output.say(problem)
-            told = problems
+            reported = problems
             if stop.wait(1):
                 return 0

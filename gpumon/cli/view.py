@@ -33,6 +33,7 @@ def run_app(
     settings: SettingsFile | None = None,
     on_hangup: Callable[[], object] = lambda: None,
 ) -> int:
+    """Apply the settings and the theme, run the app until it quits, and return its exit code."""
     from gpumon.tui.render import theme
     from gpumon.tui.terminal.hangup import exit_when_terminal_dies
 

@@ -92,6 +92,7 @@ class _FollowedJob:
         return pid == self._pid or self._pid in procfs.ancestors(pid)
 
     def concerns(self, event: Event) -> bool:
+        """Return whether an event is about the followed job, its GPUs or the whole node."""
         if event.job and event.job.id in self.ids:
             return True
         is_of_hardware = event.job is None or event.event in ("fault", "throttled", "memory_low")
@@ -105,6 +106,7 @@ def _follow(
     tell: Callable[[Event], bool],
     as_json: bool,
 ) -> None:
+    """Pass one job's events to `tell` until the job ends, and then print its summary."""
     from gpumon.recording.job import LiveSummary
     from gpumon.recording.summary import summary_document, summary_text
 

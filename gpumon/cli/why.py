@@ -20,7 +20,7 @@ from gpumon.report.labels import SIMULATED
 from gpumon.strings import printable
 from gpumon.telemetry.readings import Gpu
 
-_Found = tuple[Sequence[Diagnosis], dict[str, Any]]
+_Report = tuple[Sequence[Diagnosis], dict[str, Any]]
 
 
 def _seconds(text: str) -> float:
@@ -54,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_json_flag(parser)
 
 
-def _of_this_node(arguments: argparse.Namespace) -> _Found:
+def _of_this_node(arguments: argparse.Namespace) -> _Report:
+    """Watch this node, and return the diagnoses and the report's other fields."""
     if arguments.interval:
         raise UsageError("--interval is for a CSV log. Name the FILE, or leave it out.")
     seconds = arguments.seconds or WINDOW_SECONDS
@@ -64,8 +65,8 @@ def _of_this_node(arguments: argparse.Namespace) -> _Found:
             raise GpumonError(f"{' '.join(first.problems)} To see how it works, add --demo.")
         if output.is_interactive():
             output.say(f"Watching for {units.duration(seconds)}.")
-        found, last = live.watch(sampler, seconds)
-    return found, {
+        diagnoses, last = live.watch(sampler, seconds)
+    return diagnoses, {
         "time": last.time,
         "host": {"name": last.host.name},
         "simulated": last.simulated,
@@ -75,26 +76,27 @@ def _of_this_node(arguments: argparse.Namespace) -> _Found:
     }
 
 
-def _of_file(arguments: argparse.Namespace) -> _Found:
+def _of_file(arguments: argparse.Namespace) -> _Report:
+    """Read a recording, and return the diagnoses and the report's other fields."""
     from gpumon.recording.diagnosis import THOROUGH, diagnose_recording
     from gpumon.recording.reader import Recording
 
     if arguments.demo or arguments.no_gpm:
         raise UsageError("--demo and --no-gpm are for watching. Leave them out, or the FILE.")
     with closing(Recording(arguments.file, arguments.interval, graphs=False)) as recording:
-        found, percent = diagnose_recording(recording, THOROUGH, arguments.seconds)
+        diagnoses, percent = diagnose_recording(recording, THOROUGH, arguments.seconds)
     summary = recording.summary
     if chosen := arguments.gpus:
-        listed = [Gpu(each.index, each.uuid) for each in found]
+        listed = [Gpu(diagnosis.index, diagnosis.uuid) for diagnosis in diagnoses]
         if complaint := chosen.complaint(listed):
             raise UsageError(complaint)
         kept = {gpu.index for gpu in chosen.keep(listed)}
-        found = [each for each in found if each.index in kept]
-    if not found:
+        diagnoses = [diagnosis for diagnosis in diagnoses if diagnosis.index in kept]
+    if not diagnoses:
         raise GpumonError(
             f"{arguments.file} holds no GPU's readings, so there is nothing to explain."
         )
-    return found, {
+    return diagnoses, {
         "time": summary.times[1] if summary.times and summary.dated else None,
         "host": {"name": summary.host_name or None},
         "simulated": summary.simulated,
@@ -104,7 +106,7 @@ def _of_file(arguments: argparse.Namespace) -> _Found:
     }
 
 
-def _text(found: Sequence[Diagnosis], about: dict[str, Any]) -> str:
+def _text(diagnoses: Sequence[Diagnosis], about: dict[str, Any]) -> str:
     parts = [
         about["simulated"] and SIMULATED,
         about["host"]["name"],
@@ -112,9 +114,9 @@ def _text(found: Sequence[Diagnosis], about: dict[str, Any]) -> str:
     ]
     if about["read_percent"] < 100:
         parts.append(f"from an evenly spread {about['read_percent']:g}% of the samples")
-    lines = [printable(", ".join(filter(None, parts))), "", *words.table(found)]
+    lines = [printable(", ".join(filter(None, parts))), "", *words.table(diagnoses)]
     width = output.text_width() or 10**6
-    for paragraph in words.paragraphs(found):
+    for paragraph in words.paragraphs(diagnoses):
         lines += [""]
         for place, text in enumerate(paragraph):
             indent = "  " if place else ""
@@ -125,10 +127,12 @@ def _text(found: Sequence[Diagnosis], about: dict[str, Any]) -> str:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, about = _of_file(arguments) if arguments.file else _of_this_node(arguments)
+    diagnoses, about = _of_file(arguments) if arguments.file else _of_this_node(arguments)
     for problem in about["problems"] if arguments.file else ():
         output.say(f"{arguments.file}: {problem}")
     output.emit(
-        dumps(document("diagnosis", **about, gpus=found)) if arguments.json else _text(found, about)
+        dumps(document("diagnosis", **about, gpus=diagnoses))
+        if arguments.json
+        else _text(diagnoses, about)
     )
     return 0

@@ -8,28 +8,28 @@ from gpumon.compare.reports import Report, read_report
 from gpumon.documents import kinds
 from gpumon.documents.codec import DocumentError, load_document
 from gpumon.fleet import parent_watch, session, ssh
-from gpumon.fleet.session import Session, Trouble
+from gpumon.fleet.session import NodeFailure, Session
 from gpumon.telemetry import clock
 
-_INTERRUPTED = Trouble("failed", "Interrupted before it had anything to report.")
+_INTERRUPTED = NodeFailure("failed", "Interrupted before it had anything to report.")
 
 
 @dataclass(frozen=True)
-class Answer:
-    """`document` is what the node printed, or an error; either way it names the node."""
+class NodeAnswer:
+    """One node's reply. `document` is what it printed, or an error, and has the node's name."""
 
     document: dict[str, Any]
     report: Report
     version: str | None
     exit_code: int | None
-    trouble: Trouble | None = None
+    trouble: NodeFailure | None = None
 
     @property
     def node(self) -> str:
         return self.report.node
 
 
-def _answer(run: Session, line: bytes | None, interrupted: bool) -> Answer:
+def _answer(run: Session, line: bytes | None, interrupted: bool) -> NodeAnswer:
     trouble = _INTERRUPTED if interrupted else run.trouble()
     if line is not None:
         try:
@@ -37,54 +37,58 @@ def _answer(run: Session, line: bytes | None, interrupted: bool) -> Answer:
             document.setdefault("versions", {"gpumon": run.version})
             report = read_report(document, run.node)
             if report.error is None:
-                return Answer(document, report, run.version, run.exit_code)
-            trouble = run.trouble(said=report.error)
+                return NodeAnswer(document, report, run.version, run.exit_code)
+            trouble = run.trouble(explanation=report.error)
         except DocumentError as error:
             # A line that was cut short is explained by what cut it.
             cut_short = interrupted or run.exit_code in (None, ssh.SSH_FAILED)
             trouble = trouble if cut_short else run.unreadable(error)
     document = kinds.document("error", message=trouble.message, node=run.node, state=trouble.kind)
-    return Answer(document, read_report(document, run.node), run.version, run.exit_code, trouble)
+    return NodeAnswer(
+        document, read_report(document, run.node), run.version, run.exit_code, trouble
+    )
 
 
-class Gathering:
-    """`words` is a command that prints one JSON document."""
+class FleetCommand:
+    """Runs one command on every node. `words` is a command that prints one JSON document."""
 
-    def __init__(self, nodes: Sequence[str], access: ssh.Access, words: Sequence[str]) -> None:
+    def __init__(self, nodes: Sequence[str], access: ssh.SshAccess, words: Sequence[str]) -> None:
         self._access, self._words = access, words
         self._runs = {node: Session(node, self._keep, self._end) for node in nodes}
         self._lines: dict[str, bytes] = {}
-        self._fresh: list[Answer] = []
+        self._fresh: list[NodeAnswer] = []
         self._cancels = 0
         self._cancelled_at: float | None = None
 
     @property
     def awaited(self) -> list[str]:
+        """The nodes that have not answered yet."""
         return list(self._runs)
 
     def cancel(self) -> None:
-        """Safe in a signal handler. The first call still waits for what was finished."""
+        """Ask the nodes to stop, or at a second call give up. This is safe in a signal handler."""
         self._cancels += 1
 
-    def run(self, limit: float | None, on_tick: Callable[[list[Answer]], None]) -> None:
-        """`on_tick` is called ten times a second, with the answers since the last call."""
+    def run(self, limit: float | None, on_tick: Callable[[list[NodeAnswer]], None]) -> None:
+        """Wait for every node. `on_tick` gets the new answers, ten times a second."""
         at_once = min(self._access.fanout, len(self._runs))
-        session.make_room_for(at_once)
+        session.raise_open_file_limit(at_once)
         for run in self._runs.values():
             run.start(self._access, self._words)
 
         def tick() -> bool:
             if self._cancels:
-                self._wind_up()
+                self._stop_sessions()
             for run in list(self._runs.values()):
                 run.give_up_if_late(limit)
             fresh, self._fresh = self._fresh, []
             on_tick(fresh)
             return bool(self._runs)
 
-        session.carry(self._access, at_once, tick)
+        session.run_sessions(self._access, at_once, tick)
 
-    def _wind_up(self) -> None:
+    def _stop_sessions(self) -> None:
+        """After a cancel, ask the running nodes to stop, and give up on the others."""
         self._cancelled_at = self._cancelled_at or clock.running()
         waited = clock.running() - self._cancelled_at
         # Those that wait their turn go first, or a freed place would start one of them.

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gpumon import __version__, units
-from gpumon.fleet.session import Trouble
+from gpumon.fleet.session import NodeFailure
 from gpumon.health.findings import Finding
 from gpumon.report import labels
 from gpumon.report.labels import Tone
@@ -17,15 +17,15 @@ Note = tuple[str, Tone]
 
 
 @dataclass(frozen=True, slots=True)
-class Overview:
-    """Sums and means are over the GPUs that could be read."""
+class NodeOverview:
+    """A node's status and totals. Sums and means cover only the GPUs that could be read."""
 
     name: str
     # Worst first.
     notes: tuple[Note, ...]
     snapshot: Snapshot | None = None
     findings: tuple[Finding, ...] = ()
-    trouble: Trouble | None = None
+    trouble: NodeFailure | None = None
     gpus: int = 0
     models: str = ""
     busy: int = 0
@@ -51,7 +51,7 @@ def _known(values: Iterable[float | None]) -> list[float]:
 
 
 def _totals(pairs: Iterable[tuple[float | None, float | None]]) -> tuple[float | None, ...]:
-    """The whole is of the same GPUs as the part."""
+    """Sum (used, limit) pairs over the same GPUs. A sum that cannot be known is None."""
     read = [(part, whole) for part, whole in pairs if part is not None]
     wholes = _known(whole for _, whole in read)
     complete = bool(read) and len(wholes) == len(read)
@@ -60,12 +60,12 @@ def _totals(pairs: Iterable[tuple[float | None, float | None]]) -> tuple[float |
 
 def _notes(snapshot: Snapshot, findings: Sequence[Finding], version: str | None) -> list[Note]:
     notes: list[Note] = [
-        (f"GPU {each.gpu}: {each.badge}", "fault" if each.level == "fail" else "warning")
-        for each in findings
-        if each.gpu is not None
+        (f"GPU {finding.gpu}: {finding.badge}", "fault" if finding.level == "fail" else "warning")
+        for finding in findings
+        if finding.gpu is not None
     ]
     # A fault is shown at once, though a rule may wait to see whether it lasts.
-    judged = {each.gpu for each in findings}
+    judged = {finding.gpu for finding in findings}
     for gpu in snapshot.gpus:
         status, tone = labels.gpu_status(gpu)
         if tone in ("warning", "fault") and gpu.index not in judged:
@@ -81,14 +81,14 @@ def _notes(snapshot: Snapshot, findings: Sequence[Finding], version: str | None)
 
 def of_snapshot(
     name: str, snapshot: Snapshot, findings: Sequence[Finding], version: str | None
-) -> Overview:
+) -> NodeOverview:
     gpus = snapshot.gpus
     loads = _known(gpu.utilization_percent for gpu in gpus)
     used, total = _totals((gpu.memory_used_bytes, gpu.memory_total_bytes) for gpu in gpus)
     power, limit = _totals((gpu.power_watts, gpu.power_limit_watts) for gpu in gpus)
     models = Counter(labels.short_name(gpu.name) for gpu in gpus if gpu.name)
-    users = Counter(each.process.user for each in holders(snapshot) if each.process.user)
-    return Overview(
+    users = Counter(holder.process.user for holder in holders(snapshot) if holder.process.user)
+    return NodeOverview(
         name,
         tuple(_notes(snapshot, findings, version)),
         snapshot,
@@ -106,18 +106,18 @@ def of_snapshot(
     )
 
 
-def of_trouble(name: str, trouble: Trouble) -> Overview:
-    """No figures: the last ones would pass for the present."""
+def of_failure(name: str, trouble: NodeFailure) -> NodeOverview:
+    """Return a row that has only the problem, since old figures would look current."""
     tone: Tone = "fault" if trouble.kind in ("down", "failed") else "warning"
-    return Overview(name, ((trouble.words, tone),), trouble=trouble)
+    return NodeOverview(name, ((trouble.words, tone),), trouble=trouble)
 
 
-def connecting(name: str) -> Overview:
-    return Overview(name, (("connecting", "quiet"),))
+def connecting(name: str) -> NodeOverview:
+    return NodeOverview(name, (("connecting", "quiet"),))
 
 
-def fleet_summary(nodes: Sequence[Overview]) -> list[Note]:
-    """Is the fleet busy, and is anything wrong?"""
+def fleet_summary(nodes: Sequence[NodeOverview]) -> list[Note]:
+    """Return short phrases that count the nodes that are up or failing, and the busy GPUs."""
     up = [node for node in nodes if node.snapshot]
     gpus, busy = sum(node.gpus for node in up), sum(node.busy for node in up)
     absent = Counter(node.notes[0] for node in nodes if not node.snapshot)

@@ -19,7 +19,7 @@ from gpumon.fleet import ssh
 from gpumon.strings import printable
 from gpumon.telemetry import clock
 
-TroubleKind = Literal["down", "slow", "no_gpumon", "other_version", "failed"]
+NodeFailureKind = Literal["down", "slow", "no_gpumon", "other_version", "failed"]
 
 LOGIN_SECONDS = 30
 _TICK_SECONDS = 0.1
@@ -34,10 +34,10 @@ _SSH_REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Trouble:
-    """Why a node has nothing to show."""
+class NodeFailure:
+    """The reason why a node has given no readings or report."""
 
-    kind: TroubleKind
+    kind: NodeFailureKind
     message: str
     # ssh was refused: a key or a password is wanting.
     refused: bool = False
@@ -48,12 +48,12 @@ class Trouble:
 
     @property
     def lasting(self) -> bool:
-        """Whether it takes a person to mend it."""
+        """Whether the problem will stay until a person fixes it."""
         return self.refused or self.kind in ("no_gpumon", "other_version")
 
 
 class Session(EventHandler):  # type: ignore[misc]
-    """`on_line` gets each line of JSON. `on_end` is called once, however the run ends."""
+    """One run of gpumon on a node. `on_line` gets each JSON line, and `on_end` is called once."""
 
     def __init__(
         self,
@@ -69,70 +69,78 @@ class Session(EventHandler):  # type: ignore[misc]
         self.started: float | None = None
         self.ended = False
         self._on_line, self._on_end = on_line, on_end
-        self._said: deque[str] = deque(maxlen=4)
-        self._trouble: Trouble | None = None
+        self._stderr_lines: deque[str] = deque(maxlen=4)
+        self._trouble: NodeFailure | None = None
 
-    def start(self, access: ssh.Access, words: Sequence[str]) -> None:
+    def start(self, access: ssh.SshAccess, words: Sequence[str]) -> None:
         self._access = access
         command = access.unattended_command(words)
         self._worker = WorkerSsh(self.node, handler=self, command=command, stderr=True)
         task_self().schedule(self._worker)
 
     def ask_to_stop(self) -> None:
-        """gpumon there takes the end of its stdin as SIGTERM, and prints what it has."""
+        """Close the remote gpumon's stdin, which makes it stop and print what it has."""
         self._worker.set_write_eof()
 
-    def give_up(self, trouble: Trouble | None = None) -> None:
+    def give_up(self, trouble: NodeFailure | None = None) -> None:
         self._trouble = self._trouble or trouble
         self._worker.abort()
         self.ev_close(self._worker, False)
 
     def give_up_if_late(self, limit: float | None, since: float | None = None) -> None:
-        """`limit` counts from `since`, or from the start. A login has a limit of its own."""
+        """Abort `limit` seconds after `since` or the start. A login has its own limit."""
         if self.started is None:
             return
         if self.version is None:
             limit = self._access.timeout or LOGIN_SECONDS
         if limit and clock.running() - (since or self.started) > limit:
-            message = f"No answer in {units.duration(limit)}. {self.last_words}"
-            self.give_up(Trouble("slow", message.strip()))
+            message = f"No answer in {units.duration(limit)}. {self.last_error_line}"
+            self.give_up(NodeFailure("slow", message.strip()))
 
-    def unreadable(self, error: DocumentError) -> Trouble:
+    def unreadable(self, error: DocumentError) -> NodeFailure:
+        """Describe an answer that could not be parsed, and blame the version if that differs."""
         if isinstance(error, NewerSchemaError) or self.version != __version__:
             return self._other_version(f"Its answer cannot be read: {error}.")
-        return Trouble("failed", f"Its answer cannot be read: {error}.")
+        return NodeFailure("failed", f"Its answer cannot be read: {error}.")
 
     @property
-    def last_words(self) -> str:
-        return self._said[-1].removeprefix("gpumon: ") if self._said else ""
+    def last_error_line(self) -> str:
+        """The last line that the node wrote to stderr."""
+        return self._stderr_lines[-1].removeprefix("gpumon: ") if self._stderr_lines else ""
 
-    def trouble(self, said: str | None = None) -> Trouble:
-        """Why it ended without what was asked for. `said` is the node's own explanation."""
+    def trouble(self, explanation: str | None = None) -> NodeFailure:
+        """Return why the run ended without a result. `explanation` is the node's own error."""
         if self._trouble:
             return self._trouble
         if self.exit_code == ssh.SSH_FAILED:
-            return self._ssh_trouble()
+            return self._ssh_failure()
         if self.exit_code == ssh.NOT_FOUND and self.version is None and not self._access.gpumon:
             message = "gpumon is not on its PATH. Install it, or say where with --remote-gpumon."
-            return Trouble("no_gpumon", message)
+            return NodeFailure("no_gpumon", message)
         if self.exit_code == ssh.NOT_FOUND and self.version is None:
             message = f"There is no program at {self._access.gpumon}. Check --remote-gpumon."
-            return Trouble("no_gpumon", message)
-        said = said or self.last_words or f"gpumon ended there, with exit code {self.exit_code}."
+            return NodeFailure("no_gpumon", message)
+        explanation = (
+            explanation
+            or self.last_error_line
+            or f"gpumon ended there, with exit code {self.exit_code}."
+        )
         if self.version not in (None, __version__):
-            return self._other_version(said)
-        return Trouble("failed", said)
+            return self._other_version(explanation)
+        return NodeFailure("failed", explanation)
 
-    def _other_version(self, what: str) -> Trouble:
+    def _other_version(self, what: str) -> NodeFailure:
         versions = f"It has gpumon {self.version}, and this is {__version__}."
-        return Trouble("other_version", f"{versions} {what}")
+        return NodeFailure("other_version", f"{versions} {what}")
 
-    def _ssh_trouble(self) -> Trouble:
+    def _ssh_failure(self) -> NodeFailure:
         # Through a jump host, the cause is followed by lines that only say it closed.
-        telling = [line for line in self._said if "closed by" not in line.lower()] or self._said
+        telling = [
+            line for line in self._stderr_lines if "closed by" not in line.lower()
+        ] or self._stderr_lines
         last = telling[-1].removeprefix("ssh: ").rstrip(".") if telling else "The connection ended"
         remedies = [remedy for sign, remedy in _SSH_REMEDIES.items() if sign in last]
-        return Trouble("down", " ".join([f"{last}.", *remedies]), refused=bool(remedies))
+        return NodeFailure("down", " ".join([f"{last}.", *remedies]), refused=bool(remedies))
 
     def ev_pickup(self, worker: Any, node: str) -> None:
         self.started = clock.running()
@@ -142,11 +150,11 @@ class Session(EventHandler):  # type: ignore[misc]
             return
         if sname == "stderr":
             if line := printable(msg[:_LONGEST_MESSAGE].decode(errors="replace")).strip():
-                self._said.append(line)
+                self._stderr_lines.append(line)
         elif self.version is None:
             if greeting := _GREETING.search(msg):
                 self.version = greeting[1].decode()
-                self._said.clear()  # a banner, or a login script's chatter
+                self._stderr_lines.clear()  # a banner, or a login script's chatter
         elif msg.startswith(b"{"):
             self._on_line(self, msg)
 
@@ -172,8 +180,8 @@ class _Ticker(EventHandler):  # type: ignore[misc]
             task_self()._reset()
 
 
-def carry(access: ssh.Access, at_once: int, tick: Callable[[], bool]) -> None:
-    """Run this thread's sessions, `at_once` at a time, calling `tick` for as long as it is true."""
+def run_sessions(access: ssh.SshAccess, at_once: int, tick: Callable[[], bool]) -> None:
+    """Run this thread's sessions, `at_once` at a time, and call `tick` until it returns False."""
     task = task_self()
     task.set_default("stdout_msgtree", False)
     task.set_default("stderr_msgtree", False)
@@ -187,8 +195,8 @@ def carry(access: ssh.Access, at_once: int, tick: Callable[[], bool]) -> None:
         raise GpumonError(f"Could not start ssh: {error.strerror}. Try fewer nodes.") from error
 
 
-def make_room_for(connections: int) -> None:
-    """The usual limit of 1,024 open files would stop at about 300 nodes."""
+def raise_open_file_limit(connections: int) -> None:
+    """Raise the limit on open files. The usual 1,024 would allow only about 300 nodes."""
     import resource
 
     needed = _FILES_A_NODE * connections + _OTHER_FILES

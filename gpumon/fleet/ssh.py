@@ -25,8 +25,8 @@ _UNATTENDED = 'trap "" INT; export SSH_ASKPASS=false SSH_ASKPASS_REQUIRE=force; 
 
 
 @dataclass(frozen=True)
-class Access:
-    """How the nodes are reached."""
+class SshAccess:
+    """The user's settings for reaching the nodes through ssh."""
 
     gpumon: str | None = None
     ssh_config: str | None = None
@@ -37,22 +37,23 @@ class Access:
         return [*(["-F", self.ssh_config] if self.ssh_config else []), *_OPTIONS]
 
     def unattended_program(self) -> list[str]:
+        """Return the start of an ssh command line that asks no questions and ignores Ctrl+C."""
         return ["sh", "-c", _UNATTENDED, "ssh", "-T", *self.options()]
 
     def unattended_command(self, words: Sequence[str]) -> str:
-        """Prints gpumon's version, then runs it for as long as the connection lasts."""
+        """Return a shell command that prints gpumon's version, then runs it until ssh ends."""
         greet = f'"$g" --version </dev/null || exit; export {parent_watch.VARIABLE}=1; '
         return self._command(greet, words)
 
     def interactive(self, node: str, words: Sequence[str], ascii_only: bool) -> list[str]:
-        """With a terminal, whose hanging up ends gpumon there."""
+        """Return the ssh command line that runs gpumon on a node with a terminal."""
         # It is this terminal that shows it, and many an sshd drops the client's locale.
         locale = "" if ascii_only else "export LC_ALL=C.UTF-8; "
         command = self._command(locale, [*words, "--ascii"] if ascii_only else words)
         return ["ssh", "-t", *self.options(), "--", node, command]
 
     def _command(self, before: str, words: Sequence[str]) -> str:
-        """For the user's login shell, which may be csh or fish, so all it does is start sh.
+        """Return a command for any login shell, even csh or fish, that runs gpumon through sh.
 
         The path and the words are that script's arguments, and never part of its text.
         """

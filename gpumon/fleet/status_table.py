@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.cells import set_cell_size
 
 from gpumon import units
-from gpumon.fleet.overview import Overview
+from gpumon.fleet.overview import NodeOverview
 from gpumon.strings import printable
 
 _HEADER = ("GPUS", "BUSY", "UTIL", "MEMORY", "POWER", "TEMP", "STATUS")
@@ -13,7 +13,7 @@ _MODELS_WIDTH = 20
 _FIGURE_WIDTHS = (5, 4, 14, 11, 4)
 
 
-def figures(node: Overview) -> list[str]:
+def figures(node: NodeOverview) -> list[str]:
     return [
         f"{node.busy}/{node.gpus}" if node.gpus else units.DASH,
         units.percent(node.utilization_percent),
@@ -30,7 +30,7 @@ class StatusTable:
     def header(self) -> str:
         return self._line("NODE", _HEADER)
 
-    def row(self, node: Overview) -> str:
+    def row(self, node: NodeOverview) -> str:
         if node.trouble:
             name = node.name.ljust(self._name_width)
             return printable(f"{name}  {node.trouble.words}: {node.trouble.message}")

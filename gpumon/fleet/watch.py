@@ -1,4 +1,4 @@
-"""Every node's stream of snapshots, kept open and boiled down on a thread of its own."""
+"""Keeps every node's stream of snapshots open, and summarizes them on a thread of its own."""
 
 import random
 import threading
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from gpumon import units
 from gpumon.documents.codec import DocumentError, load_document, parse_snapshot
 from gpumon.fleet import overview, session, ssh
-from gpumon.fleet.overview import Overview
-from gpumon.fleet.session import Session, Trouble
+from gpumon.fleet.overview import NodeOverview
+from gpumon.fleet.session import NodeFailure, Session
 from gpumon.observer.health import HealthWatch
 from gpumon.telemetry import clock
 
@@ -23,11 +23,13 @@ _PATIENT_RETRY_SECONDS = 300.0
 _TURN_SECONDS = 3.0
 # What one tick may do, so that the dashboard's thread gets its turns. When the nodes send more
 # than this allows, samples are skipped.
-_MOST_STARTS, _DIGESTING_SECONDS = 8, 0.04
+_MOST_STARTS, _SUMMARIZING_SECONDS = 8, 0.04
 
 
 @dataclass
-class _Link:
+class _Connection:
+    """The state of the connection to one node, and when to try it again."""
+
     run: Session | None = None
     health: HealthWatch = field(default_factory=HealthWatch)
     heard: float | None = None
@@ -36,24 +38,24 @@ class _Link:
 
 
 class FleetWatch:
-    """`words` is a `log` command. `nodes` may be read from any thread."""
+    """Runs the `log` command in `words` on every node. Any thread may read `nodes`."""
 
     def __init__(
-        self, names: Sequence[str], access: ssh.Access, words: Sequence[str], interval: float
+        self, names: Sequence[str], access: ssh.SshAccess, words: Sequence[str], interval: float
     ) -> None:
-        self.nodes: dict[str, Overview] = {name: overview.connecting(name) for name in names}
+        self.nodes: dict[str, NodeOverview] = {name: overview.connecting(name) for name in names}
         self.interval = interval
         # What stopped the watching, if anything has.
         self.failure: Exception | None = None
         self._access, self._words = access, words
-        self._links = {name: _Link() for name in names}
+        self._links = {name: _Connection() for name in names}
         # Each node's newest line that is not yet parsed, longest waiting first.
         self._waiting: dict[Session, bytes] = {}
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="gpumon-fleet", daemon=True)
 
     def start(self) -> None:
-        session.make_room_for(len(self._links))
+        session.raise_open_file_limit(len(self._links))
         self._thread.start()
 
     def close(self) -> None:
@@ -66,7 +68,7 @@ class FleetWatch:
 
     def _run(self) -> None:
         try:
-            session.carry(self._access, len(self._links), self._tick)
+            session.run_sessions(self._access, len(self._links), self._tick)
         except Exception as error:
             self.failure = error
 
@@ -78,7 +80,7 @@ class FleetWatch:
                 run.give_up()
             return False
         for link, run in running:
-            self._mind(link, run, now)
+            self._check_silence(link, run, now)
         logging_in = sum(
             run.version is None and now - (run.started or now) < _TURN_SECONDS for _, run in running
         )
@@ -87,20 +89,21 @@ class FleetWatch:
         for name in due[: max(0, min(_MOST_STARTS, self._access.fanout - logging_in))]:
             self._links[name].run = run = Session(name, self._read, self._ended)
             run.start(self._access, self._words)
-        deadline = clock.running() + _DIGESTING_SECONDS
+        deadline = clock.running() + _SUMMARIZING_SECONDS
         while self._waiting and clock.running() < deadline:
             run = next(iter(self._waiting))
-            self._digest(run, self._waiting.pop(run))
+            self._summarize(run, self._waiting.pop(run))
         return True
 
-    def _mind(self, link: _Link, run: Session, now: float) -> None:
+    def _check_silence(self, link: _Connection, run: Session, now: float) -> None:
+        """Show a silent node as slow, and drop its connection if it stays silent."""
         silence = now - (link.heard or run.started or now)
         shown = self.nodes[run.node].trouble
         # A node that is down stays so while it is tried again.
         awaited = run.version is not None or shown is None
         if awaited and silence > _SLOW_SECONDS + (self.interval if link.heard else 0):
-            why = f"Silent for {units.duration(silence)}. {run.last_words}".strip()
-            self.nodes[run.node] = overview.of_trouble(run.node, Trouble("slow", why))
+            why = f"Silent for {units.duration(silence)}. {run.last_error_line}".strip()
+            self.nodes[run.node] = overview.of_failure(run.node, NodeFailure("slow", why))
         limit = self.interval + (self._access.timeout or _SILENT_SECONDS)
         run.give_up_if_late(limit, since=link.heard)
 
@@ -111,7 +114,7 @@ class FleetWatch:
         link.heard = clock.running()
         self._waiting[run] = line
 
-    def _digest(self, run: Session, line: bytes) -> None:
+    def _summarize(self, run: Session, line: bytes) -> None:
         link = self._links[run.node]
         try:
             snapshot = parse_snapshot(load_document(line))
@@ -124,8 +127,10 @@ class FleetWatch:
     def _ended(self, run: Session) -> None:
         self._waiting.pop(run, None)
         link, trouble = self._links[run.node], run.trouble()
-        self.nodes[run.node] = overview.of_trouble(run.node, trouble)
+        self.nodes[run.node] = overview.of_failure(run.node, trouble)
         pause = _PATIENT_RETRY_SECONDS if trouble.lasting else link.pause
         # Nodes that dropped together, as behind one jump host, do not all come back at once.
         due = clock.running() + pause * random.uniform(0.75, 1.0)
-        self._links[run.node] = _Link(due=due, pause=min(2 * link.pause, _LONGEST_RETRY_SECONDS))
+        self._links[run.node] = _Connection(
+            due=due, pause=min(2 * link.pause, _LONGEST_RETRY_SECONDS)
+        )

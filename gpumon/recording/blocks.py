@@ -1,4 +1,4 @@
-"""Where the blocks of a recording lie, and leaping from one stored digest to the next."""
+"""Finds and reads a recording's blocks. A block is the lines between two stored digests."""
 
 import zlib
 from collections.abc import Iterator

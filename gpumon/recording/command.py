@@ -36,6 +36,7 @@ class NotStartedError(GpumonError):
 
 
 def _signals_of(pid: int, field: str) -> set[int] | None:
+    """Return the signals in one mask of /proc/PID/status, or None if it cannot be read."""
     with suppress(OSError):
         if mask := re.search(rf"(?m)^{field}:\s*(\w+)".encode(), _proc(pid, "status").read_bytes()):
             return {n for n in signal.valid_signals() if int(mask[1], 16) >> (n - 1) & 1}
@@ -46,7 +47,7 @@ def _proc(pid: int, name: str) -> Path:
     return Path(f"/proc/{pid}/{name}")
 
 
-class _Witness:
+class _SignalProbe:
     """A bystander in the same process group, to tell whether a signal went to all of it.
 
     Ctrl+C, `timeout` and Slurm reach the command by themselves. Passing such a signal on would
@@ -64,7 +65,7 @@ class _Witness:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def dismiss(self) -> set[int]:
-        """The signals that it was sent. Where that cannot be read, those that a keyboard sends."""
+        """End the process, and return the signals it got. If unknown, assume the keyboard's."""
         pending = None
         if self._process:
             pending = _signals_of(self._process.pid, "ShdPnd")
@@ -74,16 +75,19 @@ class _Witness:
 
 
 def inherited_descriptors() -> list[int]:
-    """Call before a driver is opened, whose own descriptors may look inherited."""
-    found = []
+    """Return the inheritable file descriptors. Call this before a driver opens its own."""
+    descriptors = []
     for name in Path("/dev/fd").glob("*"):
         with suppress(OSError):  # the listing's own is closed by now
-            found += [int(name.name)] * os.get_inheritable(int(name.name))
-    return found
+            descriptors += [int(name.name)] * os.get_inheritable(int(name.name))
+    return descriptors
 
 
 def _ignored_signals() -> set[int]:
-    """As gpumon was started. Python overwrites two, but a shell passes on what it ignores."""
+    """Return the signals that were ignored when gpumon was started.
+
+    Python always ignores SIGPIPE and SIGXFSZ, so those two are read from the parent shell.
+    """
     ignored = {int(n) for n in signal.valid_signals() if signal.getsignal(n) == signal.SIG_IGN}
     by_shell: set[int] = set()
     with suppress(OSError):
@@ -93,18 +97,21 @@ def _ignored_signals() -> set[int]:
 
 
 def _environment(variables: Mapping[str, str | None]) -> list[bytes]:
-    """As it was before Python, which sets LC_CTYPE and drops odd or repeated entries."""
+    """Return gpumon's original environment with `variables` applied.
+
+    It is read from /proc, since Python sets LC_CTYPE and drops odd or repeated entries.
+    """
     try:
         entries = _proc(os.getpid(), "environ").read_bytes().split(b"\0")[:-1]
     except OSError:
         entries = [name + b"=" + value for name, value in os.environb.items()]
-    kept = [each for each in entries if os.fsdecode(each.partition(b"=")[0]) not in variables]
+    kept = [entry for entry in entries if os.fsdecode(entry.partition(b"=")[0]) not in variables]
     added = (f"{name}={value}" for name, value in variables.items() if value is not None)
     return [*kept, *map(os.fsencode, added)]
 
 
 def _is_bare_script(path: str) -> bool:
-    """Text without a `#!` line, which the kernel refuses and a shell runs."""
+    """Return whether the file is text without a `#!` line, which only a shell can run."""
     if not (Path(path).is_file() and os.access(path, os.R_OK)):
         return False
     with Path(path).open("rb") as file:
@@ -126,7 +133,7 @@ def _start(
 
     prctl, own_pid = getattr(ctypes.CDLL(None), "prctl", None), os.getpid()
 
-    def become_it() -> None:
+    def exec_command() -> None:
         # Under Yama's scope 1 this lets the py-spy that gpumon starts read the command's stack.
         if prctl:
             prctl(_PR_SET_PTRACER, ctypes.c_ulong(own_pid), 0, 0, 0)
@@ -137,14 +144,14 @@ def _start(
         if program:
             execve(os.fsencode(program), arguments, entries)
 
-    return subprocess.Popen(words, close_fds=False, preexec_fn=become_it)
+    return subprocess.Popen(words, close_fds=False, preexec_fn=exec_command)
 
 
-def _let_go(inherited: Collection[int]) -> None:
-    """Or a pipe or a lock would outlast the command's closing it. The summary needs stderr."""
+def _release_descriptors(inherited: Collection[int]) -> None:
+    """Close gpumon's copies of all but stderr, so that a pipe or lock ends with the command's."""
     nothing = os.open(os.devnull, os.O_RDWR)
-    for each in {*inherited} - {2}:
-        os.dup2(nothing, each, inheritable=False)
+    for descriptor in {*inherited} - {2}:
+        os.dup2(nothing, descriptor, inheritable=False)
     os.close(nothing)
 
 
@@ -154,10 +161,11 @@ def run_command(
     inherited: Collection[int],
     variables: Mapping[str, str | None] | None = None,
 ) -> int:
-    """The command's exit code, or its fatal signal negated. From here on no signal ends gpumon.
+    """Run the command, and return its exit code, or minus the signal that ended it.
 
     `on_start` is given its PID. The `inherited` descriptors become the command's alone, and
-    `variables` are added to its environment, or removed from it where their value is None.
+    `variables` are added to its environment, or removed from it where their value is None. After
+    this call, signals are passed to the command and no longer end gpumon.
     """
     signals: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     ignored = _ignored_signals()
@@ -175,8 +183,8 @@ def run_command(
         raise NotStartedError(words[0], error) from error
     finally:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _PASSED_ON)
-    witness = _Witness()
-    _let_go(inherited)
+    probe = _SignalProbe()
+    _release_descriptors(inherited)
     on_start(command.pid)
 
     def wait() -> None:
@@ -192,18 +200,18 @@ def run_command(
             continue
         if command.returncode is None:
             time.sleep(_SIGNALLING_SECONDS)
-            before, witness = witness, _Witness()
+            before, probe = probe, _SignalProbe()
             received += [signals.get() for _ in range(signals.qsize())]
             delivered = before.dismiss()
-            for each in received:
-                if each is not None and each not in delivered:
-                    command.send_signal(each)
-    witness.dismiss()
+            for received_signal in received:
+                if received_signal is not None and received_signal not in delivered:
+                    command.send_signal(received_signal)
+    probe.dismiss()
     return command.returncode
 
 
 def end_as(code: int) -> int:
-    """A command that died of a signal is followed by the same, which a shell's loop looks for."""
+    """Return the exit code or, if it is negative, die of that signal, as a shell's loop expects."""
     if code >= 0:
         return code
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

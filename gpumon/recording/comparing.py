@@ -35,7 +35,7 @@ _RATES = ("utilization", "tensor activity", "estimated speed", "tokens", "peak m
 
 
 class RunFigures(NamedTuple):
-    """Shares are means over the GPUs that were in use, and speed, power and energy are sums."""
+    """One run's figures over the GPUs in use, and the limit that most of them had."""
 
     figures: dict[str, float | None]
     limit: Limit | None
@@ -95,7 +95,7 @@ def _sentence(changes: list[Change]) -> str:
 
 
 def compare_recordings(before: Recording, after: Recording) -> Progression:
-    """Both have had their summaries completed."""
+    """Return what changed between two runs. Call `complete_summary` on both first."""
     old, new, changes = _figures(before), _figures(after), []
     for name, unit in _UNITS.items():
         was, now = old.figures[name], new.figures[name]

@@ -1,4 +1,4 @@
-"""What is wrong with a file: either the end of reading it, or lines that are left out."""
+"""Errors that stop the reading of a file, and a count of the lines that were skipped."""
 
 from gpumon.errors import GpumonError
 from gpumon.recording.lines import LONGEST_LINE_BYTES
@@ -7,7 +7,7 @@ from gpumon.units import MIB
 
 
 class UnreadableError(GpumonError):
-    """The message follows the file's name."""
+    """A file cannot be read. The message is written to follow the file's name."""
 
 
 def at_line(number: int, complaint: str) -> UnreadableError:
@@ -31,7 +31,9 @@ def quoted(text: str) -> str:
     return f"'{text[:40]}...'" if len(text) > 40 else f"'{text}'"
 
 
-class LeftOut:
+class SkippedLines:
+    """Counts the lines that were skipped, and remembers the number and cause of the first."""
+
     def __init__(self) -> None:
         self.count = 0
         self.first = (0, "")

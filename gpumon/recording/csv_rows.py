@@ -33,7 +33,7 @@ COLUMNS = (
     "host",
     "simulated",
     *GPU_COLUMNS,
-    *(f"host_{each}" for each in HOST_COLUMNS),
+    *(f"host_{name}" for name in HOST_COLUMNS),
     "use",
 )
 NOT_THROTTLED = "none"
@@ -47,12 +47,12 @@ def _cell(value: Any) -> Any:
     return round(number, 3) if isinstance(number := plain(value), float) else number
 
 
-class CsvRows:
+class CsvEncoder:
     def __init__(self) -> None:
         self._started = False
 
     def text(self, snapshot: Snapshot) -> str:
-        """The heading comes with the first. A host without a GPU still gets a row."""
+        """Return a row for each GPU, or one without a GPU. The first call adds the heading."""
         node = [timestamp(snapshot.time), snapshot.host.name, str(snapshot.simulated).lower()]
         host = [getattr(snapshot.host, name) for name in HOST_COLUMNS]
         gpus = [[getattr(gpu, name) for name in (*GPU_COLUMNS, "use")] for gpu in snapshot.gpus]

@@ -20,7 +20,7 @@ THOROUGH, _QUICK = 60_000, 6_000
 def diagnose_recording(
     recording: Recording, readings: int, last_seconds: float | None = None
 ) -> tuple[list[Diagnosis], float]:
-    """Also the percentage of the samples that were read."""
+    """Return each GPU's diagnosis from about `readings` readings, and the percentage read."""
     calibrations = stored_calibrations(Player(recording).snapshot().gpus)
     summary, player, run = recording.summary, Player(recording), RunDiagnosis(calibrations)
     length = min(player.length, last_seconds or math.inf)

@@ -34,6 +34,8 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 
 class Digest(msgspec.Struct, kw_only=True):
+    """The totals and graph data of one block, so that a reader need not parse its lines."""
+
     schema: Literal[1]
     kind: Literal["digest"]
     # The block's size as text, and in the file.
@@ -62,9 +64,9 @@ class Digest(msgspec.Struct, kw_only=True):
     observed: Observed | None = None
 
     def __post_init__(self) -> None:
-        parts = [each for each in (self.series, self.lows, self.means) if each is not None]
+        parts = [part for part in (self.series, self.lows, self.means) if part is not None]
         arrays = [self.starts, *(values for part in parts for values in part.values())]
-        if any(len(each) != len(self.ends) for each in arrays):
+        if any(len(array) != len(self.ends) for array in arrays):
             raise ValueError("the series differ in length")
         if any(part.keys() != self.series.keys() for part in parts):
             raise ValueError("the series differ in name")
@@ -79,7 +81,7 @@ class Digest(msgspec.Struct, kw_only=True):
 
 
 def _by_gpu(samples: Sequence[Sample]) -> dict[int, list[GpuSample]]:
-    """A reading for every sample: an empty one where the sample lacks that GPU."""
+    """Return each GPU's reading in every sample, with an empty one where a sample lacks it."""
     readings: dict[int, list[GpuSample]] = {}
     for place, sample in enumerate(samples):
         for gpu in sample.gpus:
@@ -108,7 +110,7 @@ def _gpu_series(index: int, gpus: Sequence[GpuSample]) -> dict[str, Any]:
 
 
 def sample_slices(samples: Sequence[Sample], timeline: Timeline) -> Slices:
-    """A slice for each sample."""
+    """Return the graph data of the samples, with one slice of time for each."""
     positions, spans = timeline.place(samples)
     series = _series(CPU, [sample.host for sample in samples], HOST_METRICS)
     for index, gpus in _by_gpu(samples).items():
@@ -138,12 +140,13 @@ class Digester:
         else:
             self._bursts[len(self.samples)].append(item)
 
-    def carry_on_from(self, digest: Digest, last: Sample) -> None:
+    def continue_after(self, digest: Digest, last: Sample) -> None:
+        """Continue the time and the energy counters from a digest and its last sample."""
         self._timeline = Timeline(digest.timeline.interval, last.time.timestamp(), digest.ends[-1])
         self._counters = {gpu.index: gpu.energy_joules for gpu in last.gpus}
 
     def take_bursts(self, positions: Sequence[float] = ()) -> list[RecordedResult]:
-        """With their times turned into positions, each by the sample just before it."""
+        """Remove and return the pending results, with their end times as positions in the run."""
         placed = []
         for count, bursts in self._bursts.items():
             time, position = self._timeline.time, self._timeline.position
@@ -156,8 +159,9 @@ class Digester:
         return placed
 
     def take(self) -> Digest:
+        """Return the digest of the lines added since the last call."""
         samples = self.samples
-        timeline = self._timeline.paced_for(samples)
+        timeline = self._timeline.with_interval_of(samples)
         positions, spans = timeline.place(samples)
         width = power_of_two(_SAMPLES_A_SLICE * timeline.interval)
         slices = sample_slices(samples, timeline)
@@ -189,6 +193,6 @@ class Digester:
             means=means,
             observed=merge(sample.observed for sample in samples),
         )
-        self.carry_on_from(digest, samples[-1])
+        self.continue_after(digest, samples[-1])
         self.samples = []
         return digest

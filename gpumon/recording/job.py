@@ -25,7 +25,7 @@ class LiveSummary:
         on_event: Callable[[Event], object],
         recorder: Recorder | None = None,
     ) -> None:
-        """The observer is one that keeps the whole run."""
+        """`observer` must have been created with `whole_run=True`."""
         self._sampler, self._observer, self._recorder = sampler, observer, recorder
         self._on_event = on_event
         self._digester = Digester()
@@ -35,7 +35,7 @@ class LiveSummary:
         self._finished = False
 
     def start(self) -> None:
-        """The sampler's latest snapshot is the first."""
+        """Begin to sum up, with the sampler's latest snapshot as the first."""
         if self._sampler.latest:
             self._add(self._sampler.latest)
         self._sampler.listen(self._add)

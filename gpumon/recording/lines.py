@@ -54,6 +54,8 @@ else:
 
 
 class Sample(msgspec.Struct, gc=False):
+    """The few fields of a snapshot that the graphs and the summary need."""
+
     schema: Literal[1]
     kind: Literal["snapshot"]
     time: Annotated[datetime, msgspec.Meta(tz=True)]
@@ -100,7 +102,10 @@ def _burst(document: dict[str, Any]) -> RecordedResult:
 
 
 def read_line(line: bytes) -> Sample | RecordedResult | None:
-    """None for a line that holds neither. Raises `DocumentError` for one that is damaged."""
+    """Parse a line into a sample or a result, or None if it is neither.
+
+    A damaged line raises `DocumentError`.
+    """
     try:
         sample = _decode_sample(line)
         if 1900 < sample.time.year < 9000:
@@ -126,7 +131,7 @@ def read_line(line: bytes) -> Sample | RecordedResult | None:
 def without_commands(snapshot: Snapshot) -> Snapshot:
     def hidden(processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:
         return processes and tuple(
-            replace(each, command=None, job_command=None) for each in processes
+            replace(process, command=None, job_command=None) for process in processes
         )
 
     gpus = tuple(
@@ -142,7 +147,7 @@ def without_commands(snapshot: Snapshot) -> Snapshot:
 
 
 def snapshot_line(snapshot: Snapshot, interval: float, observed: Observed | None = None) -> bytes:
-    """The interval tells a gap from an ordinary step, also where bursts quicken the sampling."""
+    """Encode a snapshot as a line. It stores `interval`, so that a reader can recognize gaps."""
 
     def line(snapshot: Snapshot) -> bytes:
         document = kinds.document("snapshot", snapshot, interval_seconds=interval)
@@ -158,7 +163,7 @@ def snapshot_line(snapshot: Snapshot, interval: float, observed: Observed | None
 def result_line(
     result: Result, snapshot: Snapshot, ended: datetime, seconds: float, devices: Sequence[str]
 ) -> bytes:
-    found = kinds.document(
+    document = kinds.document(
         "result",
         time=ended,
         simulated=snapshot.simulated,
@@ -167,4 +172,4 @@ def result_line(
         loaded_devices=devices,
         result=result,
     )
-    return dumps(found).encode() + b"\n"
+    return dumps(document).encode() + b"\n"

@@ -42,22 +42,22 @@ class Player:
         self.position = min(max(position, 0.0), self.length)
 
     def step(self, samples: int) -> None:
-        """To the next sample, or the one before, however far away it is."""
+        """Move forward by that many samples, or back if negative, however far apart they are."""
         block = self._block_at(self.position)
         near = range(max(0, block - 1), min(len(self.recording.blocks), block + 2))
-        positions = [end for each in near for end in self._slices(each).ends]
+        positions = [end for number in near for end in self._slices(number).ends]
         place = bisect_right(positions, self.position) - 1 + samples
         if positions:
             self.position = positions[min(max(place, 0), len(positions) - 1)]
 
     def snapshot(self) -> Snapshot:
-        """The last at or before the position."""
+        """Return the last snapshot at or before the position."""
         block = self._block_at(self.position)
         place = bisect_right(self._slices(block).ends, self.position) - 1
         return self._parsed(block - 1, -1) if place < 0 < block else self._parsed(block, place)
 
     def between(self, start: float, end: float) -> Iterator[Snapshot]:
-        """Those after `start`, up to `end`."""
+        """Yield the snapshots after `start`, up to and including `end`."""
         for block in range(self._block_at(start), self._block_at(end) + 1):
             ends = self._slices(block).ends
             for place in range(bisect_right(ends, start), bisect_right(ends, end)):
@@ -70,6 +70,7 @@ class Player:
     def columns(
         self, device: str, metric: str, bounds: Sequence[float], until: float
     ) -> list[Extent | None]:
+        """Return a metric's range between each pair of `bounds`, from the samples up to `until`."""
         first, last = self._block_at(bounds[0]), self._block_at(min(until, bounds[-1]))
         slices, seconds = self.recording.overview, (bounds[-1] - bounds[0]) / (len(bounds) - 1)
         blurred = seconds < _SLICES_A_COLUMN * self.recording.slice_seconds
@@ -84,9 +85,11 @@ class Player:
     def _read_lines(self, number: int) -> tuple[list[bytes], Slices]:
         block = self.recording.blocks[number]
         with _FILE_LOCK:
-            found = block.read()
-        slices = sample_slices([each for _, each in found], block.timeline) if found else Slices()
-        return [line for line, _ in found], slices
+            pairs = block.read()
+        slices = (
+            sample_slices([sample for _, sample in pairs], block.timeline) if pairs else Slices()
+        )
+        return [line for line, _ in pairs], slices
 
     def _join(self, first: int, last: int) -> Slices:
         joined = Slices()

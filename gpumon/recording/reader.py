@@ -14,7 +14,7 @@ from gpumon.documents.codec import NewerSchemaError
 from gpumon.errors import GpumonError, UsageError
 from gpumon.recording import blocks, checksums, complaints, members
 from gpumon.recording.blocks import Block
-from gpumon.recording.complaints import LeftOut, UnreadableError, at_line
+from gpumon.recording.complaints import SkippedLines, UnreadableError, at_line
 from gpumon.recording.digest import BLOCK_BYTES, Digest, Digester
 from gpumon.recording.lines import LONGEST_LINE_BYTES, RecordedResult, Sample
 from gpumon.recording.summary import Summary
@@ -113,7 +113,7 @@ class Recording:
         self._is_damaged = True
 
     def _read_in_place(self, file: IO[bytes], compressed: bool) -> None:
-        offset = self._leap(file, compressed)
+        offset = self._read_stored_digests(file, compressed)
         file.seek(offset)
         if compressed:
             text = members.as_file(members.inflated(members.pieces(file), self._note_damage))
@@ -121,7 +121,7 @@ class Recording:
         else:
             self._scan(blocks.lines_of(file), file, offset)
 
-    def _leap(self, file: IO[bytes], compressed: bool) -> int:
+    def _read_stored_digests(self, file: IO[bytes], compressed: bool) -> int:
         """Take the stored digests while their blocks are intact, and return the offset reached."""
         offset, last = 0, None
         while stored := blocks.stored_digest(file, offset, compressed):
@@ -133,7 +133,7 @@ class Recording:
             self._line += digest.lines + 1
             offset = end
         if last and (samples := last[1].read()):
-            self._digester.carry_on_from(last[0], samples[-1][1])
+            self._digester.continue_after(last[0], samples[-1][1])
         elif last:
             raise at_line(
                 self._line, "the block that ends here is damaged. Cut the file before it."
@@ -142,7 +142,7 @@ class Recording:
 
     def _scan(self, lines: Iterator[bytes], file: IO[bytes] | None = None, offset: int = 0) -> None:
         """Read line by line. Without a plain `file` to come back to, keep a temporary copy."""
-        digester, left_out, size = self._digester, LeftOut(), 0
+        digester, left_out, size = self._digester, SkippedLines(), 0
         host = self.summary.host_name if self.summary.samples else None
         kept: list[bytes] = []
         checker = checksums.BlockChecker()
@@ -180,7 +180,7 @@ class Recording:
         self.summary.problems += left_out.sentences()
 
     def _read_line(
-        self, line: bytes, host: str | None, left_out: LeftOut
+        self, line: bytes, host: str | None, left_out: SkippedLines
     ) -> tuple[bytes, Sample | RecordedResult | None]:
         """Return the readable part of a line and what it holds, and note what is wrong with it."""
         if len(line) > LONGEST_LINE_BYTES and b"\0" not in line:

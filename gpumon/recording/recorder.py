@@ -13,7 +13,7 @@ from gpumon.errors import GpumonError
 from gpumon.observer.events import STALL_SECONDS
 from gpumon.observer.observer import Observer
 from gpumon.recording import lines
-from gpumon.recording.csv_rows import CsvRows
+from gpumon.recording.csv_rows import CsvEncoder
 from gpumon.recording.observed import observe
 from gpumon.recording.writer import OutputFile, RecordingFile
 from gpumon.strings import counted
@@ -40,7 +40,7 @@ class Recorder:
         self._commands = commands
         # It sees just what is recorded, so a replay would conclude the same.
         self._observer = Observer(stall_seconds, interval)
-        self._csv = CsvRows() if as_csv else None
+        self._csv = CsvEncoder() if as_csv else None
         self._file = OutputFile(path) if as_csv else RecordingFile(path)
         self._waiting: queue.SimpleQueue[Callable[[], bytes] | None] = queue.SimpleQueue()
         self._dropped = 0
@@ -48,7 +48,7 @@ class Recorder:
         self._thread.start()
 
     def add(self, snapshot: Snapshot, exit_code: int | None = None) -> None:
-        """The last snapshot of a command comes with its exit code."""
+        """Queue a snapshot for writing. A command's last snapshot comes with its exit code."""
         if self.failure:
             return
         if self._waiting.qsize() < _MOST_WAITING:

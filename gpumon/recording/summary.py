@@ -99,7 +99,7 @@ def _gpu_document(tally: Tally) -> dict[str, Any]:
 
 
 def summary_document(summary: Summary) -> dict[str, Any]:
-    explained = {each.index: plain(each) for each in summary.diagnoses}
+    explained = {gpu.index: plain(gpu) for gpu in summary.diagnoses}
     first, last = summary.times if summary.times and summary.dated else (None, None)
     code = summary.exit_code
     return document(
@@ -202,7 +202,7 @@ def summary_text(summary: Summary) -> str:
     for table in (job_table(summary.jobs.values()), user_table(summary.jobs.values())):
         lines += [*table, ""] if table else []
     lines += aligned([_HEADINGS, *rows], right={0, 2, 3, 4, 5, 6}) if rows else ["No GPU was seen."]
-    explained = [each for each in summary.diagnoses if each.limit not in ("free", "unknown")]
+    explained = [gpu for gpu in summary.diagnoses if gpu.limit not in ("free", "unknown")]
     for first, *rest in diagnosis.paragraphs(explained):
         lines += ["", first, *(f"  {line}" for line in rest)]
     if explained and summary.read_percent < 100:

@@ -7,12 +7,11 @@ from operator import add
 import msgspec
 
 from gpumon.recording.lines import GpuSample, Index, Number
-
-_IDLE_BELOW_PERCENT = 5
+from gpumon.telemetry.occupancy import WORKING_PERCENT
 
 
 class Tally(msgspec.Struct):
-    """None is a figure that no sample had."""
+    """One GPU's totals and peaks. A figure is None if no sample had it."""
 
     index: Index
     uuid: str | None = None
@@ -62,7 +61,7 @@ def _highest(values: Iterable[float | None]) -> float | None:
 def _energy(
     gpus: Sequence[GpuSample], spans: Sequence[float], counter: float | None
 ) -> tuple[float | None, float]:
-    """Joules, and the seconds they cover. The driver's counter misses nothing between samples."""
+    """Return the joules used and the seconds they cover, from the energy counter or the power."""
     joules = seconds = 0.0
     for gpu, span in zip(gpus, spans, strict=True):
         before, counter = counter, gpu.energy_joules
@@ -81,7 +80,7 @@ def _energy(
 def tally(
     gpus: Sequence[GpuSample], spans: Sequence[float], interval: float, counter: float | None
 ) -> Tally:
-    """`counter` is the GPU's energy counter in the sample before these."""
+    """Sum up one GPU's samples. `counter` is its energy counter in the sample before them."""
     loaded = weight = idle = unreadable = 0.0
     throttled: defaultdict[tuple[str, ...] | None, float] = defaultdict(float)
     for gpu, span in zip(gpus, spans, strict=True):
@@ -89,7 +88,7 @@ def tally(
             # The first sample adds no time, but it counts in the mean like any other.
             loaded += percent * (span or interval)
             weight += span or interval
-            if percent < _IDLE_BELOW_PERCENT:
+            if percent < WORKING_PERCENT:
                 idle += span
         elif gpu.state != "ok":
             unreadable += span

@@ -10,15 +10,15 @@ from gpumon.recording.lines import Interval, Sample, Seconds
 
 
 class Timeline(msgspec.Struct, frozen=True):
-    """Where a run of samples carries on from. A position is seconds since the first sample."""
+    """The point from which samples continue. A position is seconds since the first sample."""
 
     interval: Interval = 1.0
     # The sample before them.
     time: float | None = None
     position: Seconds = 0.0
 
-    def paced_for(self, samples: Sequence[Sample]) -> "Timeline":
-        """With the interval that the samples state, or else their usual one."""
+    def with_interval_of(self, samples: Sequence[Sample]) -> "Timeline":
+        """Return a copy with the interval that the samples state, or else their median step."""
         interval = max(sample.interval_seconds or 0 for sample in samples)
         if not interval:
             times = [sample.time.timestamp() for sample in samples]
@@ -28,7 +28,7 @@ class Timeline(msgspec.Struct, frozen=True):
         return Timeline(interval, self.time, self.position)
 
     def place(self, samples: Sequence[Sample]) -> tuple[list[float], list[float]]:
-        """Each sample's position, and the seconds before it that it stands for: 0 after a gap."""
+        """Return each sample's position, and the seconds that it stands for: 0 after a gap."""
         positions, spans = [], []
         before, position, longest = self.time, self.position, 2 * self.interval + 1
         for sample in samples:

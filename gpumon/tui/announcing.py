@@ -12,6 +12,8 @@ _AFTER_BURST_SECONDS = 15
 
 
 def announce_events(app: MonitorApp, feed: LiveFeed, notifier: Notifier, rings: bool) -> None:
+    """Connect the feed's events to the screen, the notifier and, if `rings`, the bell."""
+
     def announce(event: Event) -> None:
         if not notifier.wants(event) or (snapshot := feed.board.snapshot) is None:
             return

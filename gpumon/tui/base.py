@@ -1,4 +1,4 @@
-"""What the dashboard, a replay and the fleet view share: a feed, the themes, and leaving."""
+"""The base app and screen that the dashboard, a replay and the fleet view share."""
 
 import time
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _BURST_REDRAW_SECONDS = 0.15
 
 
 class LiveScreen(Screen[None]):
-    """A screen that follows the board."""
+    """A screen that is redrawn whenever the board changes."""
 
     def redraw(self) -> None:
         # A sample or a click can arrive while the screen opens or closes, when it has no widgets.
@@ -47,7 +47,7 @@ class MonitorApp(App[None]):
     ]
 
     def __init__(self, feed: Feed, engine: Engine | None = None) -> None:
-        """Without an engine it is read-only."""
+        """Create the app. Without an `engine`, it runs no bursts and sends no signals."""
         super().__init__()
         self.feed, self.board = feed, feed.board
         self.bursts = BurstControl(self, feed.board, self.post, engine)

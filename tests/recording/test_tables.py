@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from gpumon.errors import GpumonError
-from gpumon.recording.csv_rows import CsvRows
+from gpumon.recording.csv_rows import CsvEncoder
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
 from gpumon.telemetry.readings import Gpu
@@ -192,13 +192,13 @@ def test_reasons_in_columns_of_their_own_and_a_lost_gpu(read):
 
 
 def test_gpumons_own_csv_sums_up_as_its_json_does(read, tmp_path):
-    rows = CsvRows()
+    rows = CsvEncoder()
     as_csv = read("\n".join(map(rows.text, job())))
     assert as_csv == summary_of(write(tmp_path / "a.jsonl", job()))
 
 
 def test_a_name_is_never_a_formula_and_comes_back_whole(tmp_path):
-    rows, path = CsvRows(), tmp_path / "a.csv"
+    rows, path = CsvEncoder(), tmp_path / "a.csv"
     snapshots = [snapshot(0, Gpu(0, name='=A1, "x"')), snapshot(1)]
     path.write_text("\n".join(map(rows.text, snapshots)))
     assert ",\"'=A1" in path.read_text()

@@ -1,4 +1,4 @@
-"""What a cell means. A cell that could mean two things is a `ValueError` that says so."""
+"""Parses the cells of a CSV log. An ambiguous cell raises a `ValueError` that explains why."""
 
 import re
 from collections.abc import Mapping
@@ -36,20 +36,21 @@ _FLAGS = {
 
 
 def bare(cell: str) -> str:
-    """Without the padding, and the ="…" that keeps a spreadsheet from converting it."""
+    """Strip a cell's padding, and the ="…" that keeps a spreadsheet from converting it."""
     cell = cell.strip()
     return cell[2:-1].strip() if cell.startswith('="') and cell.endswith('"') else cell
 
 
-def _is_unread(cell: str) -> bool:
-    """nvidia-smi puts every excuse in brackets: [N/A], [Not Supported], [Unknown Error]."""
+def _has_no_value(cell: str) -> bool:
+    """Return whether the cell has no value. nvidia-smi writes [N/A] or another text in brackets."""
     return cell.lower() in _UNREAD or (cell.startswith("[") and cell.endswith("]"))
 
 
 def text(cell: str) -> str | None:
+    """Return a cell's text without the quote that guards a formula, or None if it has no value."""
     cell = bare(cell)
     guarded = cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS)
-    return None if _is_unread(cell) else cell[guarded:]
+    return None if _has_no_value(cell) else cell[guarded:]
 
 
 def flag(cell: str) -> bool | None:
@@ -68,14 +69,14 @@ def state(cell: str) -> str:
 
 
 def index(cell: str) -> int:
-    found = re.fullmatch(r"'?([0-9]{1,6})(?:[.,]0+)?", bare(cell))
-    if not found or int(found[1]) >= MOST_GPUS:
+    match = re.fullmatch(r"'?([0-9]{1,6})(?:[.,]0+)?", bare(cell))
+    if not match or int(match[1]) >= MOST_GPUS:
         raise ValueError(f"is not a GPU's index from 0 to {MOST_GPUS - 1}")
-    return int(found[1])
+    return int(match[1])
 
 
 def fraction(cell: str) -> float | None:
-    """A percentage that a spreadsheet has turned into its value: 90 % is 0.9."""
+    """Parse a fraction into a percentage, for a spreadsheet that has turned 90 % into 0.9."""
     if (word := text(cell)) is None:
         return None
     if not re.fullmatch(r"0([.,][0-9]+)?|1([.,]0+)?", word):
@@ -98,7 +99,9 @@ def reason_names(cell: str) -> tuple[str, ...] | None:
 
 
 @dataclass(frozen=True)
-class Quantity:
+class NumberParser:
+    """Parses the numbers of one sensor's column, with their units and separators."""
+
     bounds: tuple[float, float]
     # How much of the stored unit each unit is. The first is what a bare number is in.
     units: Mapping[str, float]
@@ -106,28 +109,29 @@ class Quantity:
     whole: bool = False
 
     def read(self, cell: str, heading_unit: str, delimiter: str) -> float | None:
-        if _is_unread(cell := bare(cell)):
+        if _has_no_value(cell := bare(cell)):
             return None
-        found = _NUMBER.fullmatch(cell.translate(_FILLERS).lower())
-        if not found:
+        match = _NUMBER.fullmatch(cell.translate(_FILLERS).lower())
+        if not match:
             raise ValueError("is not a number")
         usual = next(iter(self.units))
-        unit = found[3].lstrip("°\ufffd") or heading_unit or usual
+        unit = match[3].lstrip("°\ufffd") or heading_unit or usual
         if unit not in self.units:
             raise ValueError(f"is in '{unit}', a unit that this column cannot have")
-        if found[2] and "j" in self.units:
+        if match[2] and "j" in self.units:
             # Rounded like this, the counter's differences would be noise.
             return None
-        scale = self.units[unit] * float(f"1{found[2] or ''}")
-        whole = self.whole and unit == usual and not found[2]
-        number = self._choose(_meanings(found[1]), scale, whole, found[1], delimiter)
-        if whole and usual == "%" and not found[3] and 0 < number < 1:
+        scale = self.units[unit] * float(f"1{match[2] or ''}")
+        whole = self.whole and unit == usual and not match[2]
+        number = self._choose(_meanings(match[1]), scale, whole, match[1], delimiter)
+        if whole and usual == "%" and not match[3] and 0 < number < 1:
             raise ValueError("may be a percentage or a fraction. Format the column as percent")
         return within(round(number * scale, 6), self.bounds)
 
     def _choose(
         self, meanings: list[float], scale: float, whole: bool, digits: str, delimiter: str
     ) -> float:
+        """Decide whether a lone separator marks thousands or decimals, or raise ValueError."""
         if len(meanings) == 1:
             return meanings[0]
         grouped, fraction = meanings
@@ -144,7 +148,7 @@ class Quantity:
 
 
 def _meanings(digits: str) -> list[float]:
-    """One, or two for the likes of 1,234: as thousands, and as a fraction."""
+    """Return the numbers that the digits may mean. 1,234 has two: 1234 and 1.234."""
     try:
         if "." in digits and "," in digits:
             mark = max(".,", key=digits.rfind)
@@ -171,9 +175,9 @@ _UNITS: dict[sensor.Unit, Mapping[str, float]] = {
 }
 
 
-def quantity(of: sensor.Sensor, from_smi: bool = False) -> Quantity:
-    """nvidia-smi writes memory in MiB, and whole percentages."""
+def number_parser(of: sensor.Sensor, from_smi: bool = False) -> NumberParser:
+    """Return the parser for a sensor's column. nvidia-smi writes MiB, and whole percentages."""
     known = _UNITS.get(of.unit, {"": 1})
     known = {"mib": MIB, **known} if from_smi and of.unit == sensor.BYTES else known
     whole = of.unit in (sensor.BYTES, sensor.MEGAHERTZ, sensor.COUNT)
-    return Quantity(of.limits or of.unit.limits, known, whole or (from_smi and "%" in known))
+    return NumberParser(of.limits or of.unit.limits, known, whole or (from_smi and "%" in known))

@@ -8,13 +8,13 @@ from typing import Any
 
 from gpumon.recording.complaints import quoted
 from gpumon.recording.csv_import import cells
-from gpumon.recording.csv_import.cells import Quantity
+from gpumon.recording.csv_import.cells import NumberParser
 from gpumon.recording.csv_rows import HOST_COLUMNS
 from gpumon.telemetry import throttle
 from gpumon.telemetry.readings import Gpu, Host
 from gpumon.telemetry.sensor import sensors_of
 
-_Reader = Quantity | Callable[[str], Any]
+_Reader = NumberParser | Callable[[str], Any]
 
 _REASON_FLAGS = {
     "hw_thermal_slowdown": "hardware_thermal",
@@ -41,9 +41,9 @@ _ABOUT_THE_ROW: list[tuple[str, _Reader, str]] = [
     ("mig_enabled", cells.flag, "mig.mode.current"),
 ]
 _READINGS: list[tuple[str, _Reader, str]] = [
-    *((name, cells.quantity(each), name) for name, each in sensors_of(Gpu).items()),
-    *((name, cells.quantity(s, True), s.smi) for name, s in sensors_of(Gpu).items() if s.smi),
-    *((f"host_{n}", cells.quantity(sensors_of(Host)[n]), f"host_{n}") for n in HOST_COLUMNS),
+    *((name, cells.number_parser(sensor), name) for name, sensor in sensors_of(Gpu).items()),
+    *((name, cells.number_parser(s, True), s.smi) for name, s in sensors_of(Gpu).items() if s.smi),
+    *((f"host_{n}", cells.number_parser(sensors_of(Host)[n]), f"host_{n}") for n in HOST_COLUMNS),
     ("throttle_reasons", cells.reason_names, "throttle_reasons"),
     ("throttle_reasons", cells.reason_mask, "clocks_event_reasons.active"),
     *((name, cells.flag, f"clocks_event_reasons.{flag}") for flag, name in _REASON_FLAGS.items()),
@@ -57,7 +57,7 @@ _MOST_REMEMBERED = 20_000
 
 
 def _key(name: str) -> str:
-    """Drivers before 535 say throttle for event."""
+    """Normalize a column's name. Drivers before 535 say "throttle" in place of "event"."""
     return re.sub("[^a-z0-9]", "", name.lower()).replace("clocksthrottle", "clocksevent")
 
 
@@ -82,8 +82,8 @@ def split(line: str, delimiter: str) -> list[str]:
     return row[0].split(delimiter) if len(row) == 1 else row
 
 
-class _Column(dict[str, Any]):
-    """The meaning of each cell met so far: a log repeats itself, and looking up is fast."""
+class _ColumnParser(dict[str, Any]):
+    """Parses a column's cells and caches the values, since a log repeats itself."""
 
     def __init__(self, title: str, read: Callable[[str], Any]) -> None:
         self.title = title
@@ -100,6 +100,8 @@ class _Column(dict[str, Any]):
 
 
 class Heading:
+    """A row of column names, which knows how to parse the rows under it."""
+
     def __init__(self, line: str, delimiter: str) -> None:
         self.line = line
         self.delimiter = delimiter
@@ -110,21 +112,21 @@ class Heading:
         named = [_name_and_unit(title) for title in titles]
         self.readings = sum(name in _READING_KEYS for name, _ in named)
         places = {name: place for place, (name, _) in reversed(list(enumerate(named)))}
-        columns: dict[str, tuple[int, _Column]] = {}
+        columns: dict[str, tuple[int, _ColumnParser]] = {}
         # The title of a column of percentages that were found to be written as fractions.
         self.in_fractions: str | None = None
         percentages = []
         for field, reader, names in [*_ABOUT_THE_ROW, *_READINGS]:
             place = next((places[k] for k in map(_key, names.split()) if k in places), None)
             if place is not None and field not in columns:
-                if isinstance(reader, Quantity) and reader.whole and "%" in reader.units:
+                if isinstance(reader, NumberParser) and reader.whole and "%" in reader.units:
                     percentages.append(field)
-                if isinstance(reader, Quantity):
+                if isinstance(reader, NumberParser):
                     reader = partial(reader.read, heading_unit=named[place][1], delimiter=delimiter)
-                columns[field] = place, _Column(quoted(titles[place].strip()), reader)
+                columns[field] = place, _ColumnParser(quoted(titles[place].strip()), reader)
         self.fields = set(columns)
         self._time = [columns.pop(field)[0] for field in ("date", "time") if field in columns]
-        self._flags = [each.name for each in throttle.REASONS if each.name in columns]
+        self._flags = [reason.name for reason in throttle.REASONS if reason.name in columns]
         self._undecided = [columns[field] for field in percentages]
         self._columns = [(field, place, column) for field, (place, column) in columns.items()]
         # gpumon's own log has a row without an index for a host without a GPU.
@@ -137,7 +139,7 @@ class Heading:
         return " ".join(cells.bare(row[place]) for place in self._time)
 
     def _look_for_fractions(self, row: list[str]) -> None:
-        """Each column's first value above 0 decides: 0.9 beside cells that kept a unit was 90 %."""
+        """Find percentage columns that hold fractions, by their first value above 0."""
         for place, column in [*self._undecided]:
             if (cell := row[place]) in column or not re.search("[1-9]", cell):
                 continue
@@ -156,11 +158,11 @@ class Heading:
         return values
 
     def error_in(self, line: str, row: list[str], values: dict[str, Any]) -> str | None:
-        """The error that kept the row's GPU from being read. One bad sensor is not that."""
+        """Return the error that made the row's whole GPU unreadable, or None."""
         errors: list[str] = _ERROR.findall(line) if "[" in line or "!" in line else []
         if not errors:
             return None
-        telling = [each for each in errors if each in cells.OF_THE_WHOLE_GPU]
+        telling = [error for error in errors if error in cells.OF_THE_WHOLE_GPU]
         for field, place, _ in self._columns:
             if field == "utilization_percent":
                 telling += _ERROR.findall(row[place])
@@ -170,5 +172,6 @@ class Heading:
 
 
 def heading_in(line: str) -> Heading | None:
+    """Return the line as a heading, or None if it names no known reading."""
     best = max((Heading(line, delimiter) for delimiter in _DELIMITERS), key=lambda h: h.readings)
     return best if best.readings else None

@@ -21,6 +21,7 @@ _COMMAND = (
 
 
 def recognise(number: int, line: str) -> UnreadableError | None:
+    """Return an error that names the format, if the line is from a log that replay cannot open."""
     for name, sign in _SIGNS.items():
         if re.match(sign, line[:400].lstrip(), re.IGNORECASE):
             remedy = f"Record with `gpumon log --output FILE`, or with `{_COMMAND}`."

@@ -1,4 +1,4 @@
-"""Gathering a CSV log's rows, one for each GPU, into snapshots."""
+"""Groups a CSV log's rows into snapshots. A round is one row for each GPU, at one moment."""
 
 from collections.abc import Iterator
 from datetime import datetime, timezone
@@ -11,7 +11,7 @@ import msgspec
 from gpumon.recording import complaints
 from gpumon.recording.complaints import at_line
 from gpumon.recording.csv_import import times
-from gpumon.recording.csv_import.rows import Row, read_rows
+from gpumon.recording.csv_import.rows import LogRow, read_rows
 from gpumon.recording.csv_rows import HOST_COLUMNS
 from gpumon.recording.lines import MOST_GPUS
 from gpumon.recording.summary import Summary
@@ -29,23 +29,23 @@ _LONGEST_ROUND_SECONDS = 30
 _WHICH_GPU = "Add an index column, as `--query-gpu=index,...` does."
 
 
-def _rows_a_heading(rows: list[Row]) -> int | None:
-    """nvidia-smi in a shell's loop heads each round. Longer stretches are whole runs, appended."""
+def _rows_per_heading(rows: list[LogRow]) -> int | None:
+    """Return the rows under each heading, if every round has one, as from a shell's loop."""
     starts = [place for place, row in enumerate(rows) if row.headed]
     sizes = [end - start for start, end in pairwise([*starts, len(rows)])]
     return sizes[0] if sizes[1:] and max(sizes) <= _MOST_GPUS_COUNTED else None
 
 
 def _has_no_rhythm(steps: list[float]) -> bool:
-    """Whether the steps are not those of one GPU either, which are even but for a rare pause."""
+    """Return whether the steps between rows are too uneven or short to be one GPU's samples."""
     usual = median_high(steps)
     pauses = sum(step > _ROUND_TO_ROW_RATIO * usual for step in steps)
     in_bunches = usual < _SHORTEST_ROUND_SECONDS and pauses * _MOST_GPUS_COUNTED > len(steps)
     return in_bunches or usual < _CLOSEST_ROUNDS_SECONDS or min(steps) < usual / 10
 
 
-def _gpus_a_round(rows: list[Row]) -> int:
-    """From the rhythm of the timestamps, for a log that does not say which GPU a row is about."""
+def _gpus_per_round(rows: list[LogRow]) -> int:
+    """Guess the number of GPUs from the timestamps, for a log that does not name its GPUs."""
     stamps = [row.time for row in rows if row.time is not None]
     steps = [round(abs(later - time), 3) for time, later in pairwise(stamps)]
     for count in range(2, min(len(steps), _MOST_GPUS_COUNTED) + 1):
@@ -61,7 +61,8 @@ def _gpus_a_round(rows: list[Row]) -> int:
     return 1
 
 
-def _counted_off(rows: Iterator[Row], count: int, by_headings: bool) -> Iterator[Row]:
+def _numbered_in_turn(rows: Iterator[LogRow], count: int, by_headings: bool) -> Iterator[LogRow]:
+    """Number the rows as GPUs 0 to `count` - 1 in turn, and raise if a round has another size."""
     before, between = None, 0.0
     for place, row in enumerate(rows):
         is_first = row.headed if by_headings else None
@@ -76,18 +77,18 @@ def _counted_off(rows: Iterator[Row], count: int, by_headings: bool) -> Iterator
         yield row
 
 
-def _with_indices(rows: Iterator[Row], summary: Summary) -> Iterator[Row]:
+def _with_indices(rows: Iterator[LogRow], summary: Summary) -> Iterator[LogRow]:
     first = list(islice(rows, _ROWS_TO_JUDGE_BY))
     rows = chain(first, rows)
     identity = next((f for f in _IDENTITIES if first[0].values.get(f) is not None), None)
     if identity is None and "index" not in first[0].values:
-        headed = _rows_a_heading(first) if first[0].time is None else None
-        count = headed or _gpus_a_round(first)
+        headed = _rows_per_heading(first) if first[0].time is None else None
+        count = headed or _gpus_per_round(first)
         summary.problems.append(
             f"Line {first[0].line}: no column says which GPU a row is about, "
             f"so the log was read as {counted(count, 'GPU')}."
         )
-        yield from _counted_off(rows, count, by_headings=bool(headed))
+        yield from _numbered_in_turn(rows, count, by_headings=bool(headed))
         return
     known: dict[str, int] = {}
     for row in rows:
@@ -98,13 +99,13 @@ def _with_indices(rows: Iterator[Row], summary: Summary) -> Iterator[Row]:
         yield row
 
 
-def _out_of_order(row: Row) -> Exception:
+def _out_of_order(row: LogRow) -> Exception:
     return at_line(row.line, "its time is before that of the line above. Sort the rows by time.")
 
 
-def _rounds(rows: Iterator[Row]) -> Iterator[list[Row]]:
+def _rounds(rows: Iterator[LogRow]) -> Iterator[list[LogRow]]:
     gathered = [next(rows)]
-    host, seen = gathered[0].values.get("host"), {gathered[0].values["index"]}
+    host, indices = gathered[0].values.get("host"), {gathered[0].values["index"]}
     for row in rows:
         last, index = gathered[-1], row.values["index"]
         if row.values.get("host") != host:
@@ -112,18 +113,18 @@ def _rounds(rows: Iterator[Row]) -> Iterator[list[Row]]:
         step = 0 if row.time is None or last.time is None else row.time - last.time
         # The second test keeps the rounds apart where a row is missing.
         starts_over = step > _SHORTEST_ROUND_SECONDS and (index or 0) < (last.values["index"] or 0)
-        gpuless = index is None or None in seen
-        if index in seen or gpuless or starts_over or step > _LONGEST_ROUND_SECONDS:
+        gpuless = index is None or None in indices
+        if index in indices or gpuless or starts_over or step > _LONGEST_ROUND_SECONDS:
             yield gathered
-            gathered, seen = [], set()
+            gathered, indices = [], set()
         elif step < -_SHORTEST_ROUND_SECONDS:
             raise _out_of_order(row)
         gathered.append(row)
-        seen.add(index)
+        indices.add(index)
     yield gathered
 
 
-def _document(rows: list[Row], time: float) -> dict[str, Any]:
+def _document(rows: list[LogRow], time: float) -> dict[str, Any]:
     first = rows[0].values
     host = {name: first.get(f"host_{name}") for name in HOST_COLUMNS}
     return {
@@ -138,7 +139,7 @@ def _document(rows: list[Row], time: float) -> dict[str, Any]:
 
 
 def snapshot_lines(text: IO[str], interval: float | None, summary: Summary) -> Iterator[bytes]:
-    """The log as a recording. What its reader should know goes into `summary`."""
+    """Yield the log as a recording's JSON lines, and add any warnings to `summary`."""
     summary.dated = interval is None
     rows = _with_indices(read_rows(text, interval is None, summary), summary)
     before, rising, set_back = None, False, False

@@ -6,7 +6,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 from gpumon.recording import complaints
-from gpumon.recording.complaints import LeftOut, UnreadableError, at_line, quoted
+from gpumon.recording.complaints import SkippedLines, UnreadableError, at_line, quoted
 from gpumon.recording.csv_import import other_logs, times
 from gpumon.recording.csv_import.cells import ERRORS
 from gpumon.recording.csv_import.heading import Heading, heading_in, split
@@ -21,7 +21,7 @@ _GLUED_ROWS = re.compile(rf"{_SMI_TIME}.{{0,400}}?(?<![,;] )(?<![,;\t\"])(?={_SM
 _UNIT_ENDINGS = (" W\n", " MiB\n", " MHz\n", " %\n")
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     line: int
     # None where the times come from --interval.
     time: float | None
@@ -64,22 +64,22 @@ def _first_heading(lines: Iterator[tuple[int, str]], timed: bool) -> Heading:
 
 
 def _is_cut(line: str, with_units: bool) -> bool:
-    """A last line with no line break is whole, unless it lacks the unit that the others end in."""
+    """Return whether a last line is cut short: it lacks both its line break and its final unit."""
     return with_units and not line.endswith("\n") and line[-1] in "0123456789. "
 
 
-def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
+def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[LogRow]:
     lines = _lines(text)
     heading, with_units = _first_heading(lines, timed), False
-    clock, left_out, has_rows = times.Clock(), LeftOut(), False
-    headed, told_of_error, told_of_zeros = True, False, False
+    clock, left_out, has_rows = times.TimestampReader(), SkippedLines(), False
+    headed, reported_error, reported_zeros = True, False, False
     for number, whole_line in lines:
         # A power cut leaves zeros, and the next run appends its rows to them.
         _, zeros, line = whole_line.rpartition("\0")
-        if zeros and not told_of_zeros:
+        if zeros and not reported_zeros:
             remark = "the file is damaged by NUL bytes, as after a power cut. Rows may be missing."
             summary.problems.append(f"Line {number}: {remark}")
-            told_of_zeros = True
+            reported_zeros = True
         headed = headed or line == heading.line
         if line == heading.line or not line.strip(' \t\n,;|"`\x1a') or line.startswith("# "):
             continue
@@ -95,16 +95,16 @@ def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
         elif len(cells) >= heading.width and not _is_cut(line, with_units):
             try:
                 time = _time(clock, heading, cells) if timed else None
-                row = Row(number, time, heading.read(cells), headed)
+                row = LogRow(number, time, heading.read(cells), headed)
             except ValueError as error:
                 complaint = str(error)
             else:
-                if excuse := heading.error_in(line, cells, row.values):
-                    row.values.update(ERRORS[excuse])
-                    if not told_of_error:
-                        remark = f"a GPU could not be read: {quoted(excuse)}."
+                if driver_error := heading.error_in(line, cells, row.values):
+                    row.values.update(ERRORS[driver_error])
+                    if not reported_error:
+                        remark = f"a GPU could not be read: {quoted(driver_error)}."
                         summary.problems.append(f"Line {number}: {remark}")
-                    told_of_error = True
+                    reported_error = True
                 if not has_rows and clock.doubt:
                     doubt = f"{quoted(heading.time(cells))} {clock.doubt}"
                     summary.problems.append(f"Line {number}: {doubt}, so no date is shown.")
@@ -132,7 +132,7 @@ def read_rows(text: IO[str], timed: bool, summary: Summary) -> Iterator[Row]:
     summary.problems += left_out.sentences()
 
 
-def _time(clock: times.Clock, heading: Heading, cells: list[str]) -> float:
+def _time(clock: times.TimestampReader, heading: Heading, cells: list[str]) -> float:
     text = heading.time(cells)
     try:
         return clock.read(text)

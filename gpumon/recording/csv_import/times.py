@@ -31,11 +31,11 @@ REMEDY = "Use the original log, or give the time between samples with --interval
 
 @lru_cache(maxsize=64)
 def _dates(text: str) -> list[date]:
-    found = []
+    days = []
     for form in _DATE_FORMS:
         with suppress(ValueError):
-            found.append(datetime.strptime(text, form).date())
-    return [each for each in dict.fromkeys(found) if 1980 < each.year < 3000]
+            days.append(datetime.strptime(text, form).date())
+    return [day for day in dict.fromkeys(days) if 1980 < day.year < 3000]
 
 
 def _from_number(number: float) -> list[float]:
@@ -45,29 +45,29 @@ def _from_number(number: float) -> list[float]:
 
 
 def _meanings(text: str) -> tuple[list[float], int | None]:
-    """The seconds that it may stand for and, if it has no date, when they start over."""
+    """Return the times in seconds that the text may mean, and their period if it has no date."""
     if _YEAR_FIRST.fullmatch(text):
         return [datetime.fromisoformat(text.replace("/", "-")).timestamp()], None
     if _NUMBER.fullmatch(text):
         return _from_number(float(text.replace(",", "."))), None
-    if found := _MINUTES_AND_SECONDS.fullmatch(text):
-        return [int(found[1]) * 60 + float(found[2].replace(",", "."))], _HOUR
-    if not (found := _DATE_AND_TIME.fullmatch(text[:80])):
+    if match := _MINUTES_AND_SECONDS.fullmatch(text):
+        return [int(match[1]) * 60 + float(match[2].replace(",", "."))], _HOUR
+    if not (match := _DATE_AND_TIME.fullmatch(text[:80])):
         return [], None
-    hour, minute = int(found["hour"]), int(found["minute"])
-    second = float((found["second"] or "0").replace(",", "."))
-    if found["half"]:
-        hour = hour % 12 + 12 * (found["half"].upper() == "PM")
-    if not found["date"]:
+    hour, minute = int(match["hour"]), int(match["minute"])
+    second = float((match["second"] or "0").replace(",", "."))
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"].upper() == "PM")
+    if not match["date"]:
         return [hour * _HOUR + minute * 60 + second], _DAY
-    zone = found["zone"] or ""
+    zone = match["zone"] or ""
     zone = "+00:00" if zone.isalpha() else zone and f"{zone[:3]}:{zone[-2:]}"
-    minutes = (f"{day}T{hour:02}:{minute:02}{zone}" for day in _dates(found["date"]))
-    return [datetime.fromisoformat(each).timestamp() + second for each in minutes], None
+    minutes = (f"{day}T{hour:02}:{minute:02}{zone}" for day in _dates(match["date"]))
+    return [datetime.fromisoformat(stamp).timestamp() + second for stamp in minutes], None
 
 
-class Clock:
-    """Reads a log's timestamps in order. One without a zone is in this machine's."""
+class TimestampReader:
+    """Reads a log's timestamps in order. One without a time zone is taken as local time."""
 
     def __init__(self) -> None:
         # Why the day on which the log began is not known, if it is not.

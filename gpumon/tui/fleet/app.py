@@ -12,20 +12,20 @@ from gpumon.tui.fleet.screen import FleetScreen
 _TERMINATED = 128 + signal.SIGTERM
 
 
-def _hand_over(command: list[str]) -> tuple[int, bool]:
-    """Run `command` on this terminal. Its exit code, and whether gpumon was told to end."""
+def _run_on_terminal(command: list[str]) -> tuple[int, bool]:
+    """Run `command` on this terminal. Return its exit code, and whether SIGTERM arrived."""
     with subprocess.Popen(command) as child:
-        told: list[int] = []
+        received: list[int] = []
 
         def pass_on(number: int, frame: object) -> None:
-            told.append(number)
+            received.append(number)
             child.terminate()
 
         # Until ssh has the terminal in raw mode, Ctrl+C reaches this process too.
         numbers = (signal.SIGINT, signal.SIGTERM)
         previous = {number: signal.signal(number, pass_on) for number in numbers}
         try:
-            return child.wait(), signal.SIGTERM in told
+            return child.wait(), signal.SIGTERM in received
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
@@ -44,11 +44,11 @@ class FleetApp(MonitorApp):
     def on_fleet_screen_opened(self, message: FleetScreen.Opened) -> None:
         with self.suspend():
             print(f"gpumon: opening {message.node}; q there comes back here.", flush=True)
-            code, terminated = _hand_over(self._dashboard_of(message.node))
+            code, terminated = _run_on_terminal(self._dashboard_of(message.node))
         if terminated:
             self.exit(None, _TERMINATED)
         elif code:
-            said = f"The dashboard on {message.node} ended with exit code {code}."
-            self.notify(said, severity="warning", markup=False)
+            warning = f"The dashboard on {message.node} ended with exit code {code}."
+            self.notify(warning, severity="warning", markup=False)
         # The visit may have mended something, as by accepting a host key.
         self._list.fleet.retry_now()

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Callable
 
-from gpumon.fleet.overview import Overview
+from gpumon.fleet.overview import NodeOverview
 from gpumon.fleet.watch import FleetWatch
 from gpumon.tui.state.board import Board
 from gpumon.tui.state.feed import Feed, Post
 
-_NEWS_SECONDS = 0.5
+_UPDATE_SECONDS = 0.5
 _URGENCY = {"fault": 0, "warning": 1}
 # Ties stay in the order of the names.
-ORDERS: dict[str, Callable[[Overview], float]] = {
+ORDERS: dict[str, Callable[[NodeOverview], float]] = {
     "name": lambda node: 0,
     "trouble": lambda node: _URGENCY.get(node.tone, len(_URGENCY)),
     "free GPUs": lambda node: node.busy - node.gpus,
@@ -19,20 +19,20 @@ ORDERS: dict[str, Callable[[Overview], float]] = {
 }
 
 
-def _matches(node: Overview, terms: list[str]) -> bool:
+def _matches(node: NodeOverview, terms: list[str]) -> bool:
     text = f"{node.name} {node.models} {node.users} {node.status}".lower()
     return all(term in text for term in terms)
 
 
 class NodeList(Feed):
-    """Its board holds the selected node alone, as the fleet's whole past would be gigabytes."""
+    """The listed nodes. Only the selected one has a history, since all would take gigabytes."""
 
     def __init__(self, fleet: FleetWatch) -> None:
         self.fleet = fleet
         super().__init__(self._new_board())
         self._board_node: str | None = None
-        self.everyone: list[Overview] = []
-        self.rows: list[Overview] = []
+        self.all_nodes: list[NodeOverview] = []
+        self.rows: list[NodeOverview] = []
         self.order = "name"
         self.filter = ""
         self.place = 0
@@ -40,7 +40,7 @@ class NodeList(Feed):
 
     def start(self, post: Post) -> None:
         post(self.update)
-        asyncio.get_running_loop().call_later(_NEWS_SECONDS, self.start, post)
+        asyncio.get_running_loop().call_later(_UPDATE_SECONDS, self.start, post)
 
     def _new_board(self) -> Board:
         board = Board(self.fleet.interval, simulated=False)
@@ -56,14 +56,14 @@ class NodeList(Feed):
         return self.board
 
     @property
-    def selected(self) -> Overview | None:
+    def selected(self) -> NodeOverview | None:
         return self.rows[self.place] if self.rows else None
 
     def update(self) -> None:
-        """The selection stays on its node, wherever that moves."""
+        """Filter and sort the nodes again, and keep the same node selected."""
         chosen, terms = self.selected, self.filter.lower().split()
-        self.everyone = list(self.fleet.nodes.values())
-        listed = [node for node in self.everyone if not terms or _matches(node, terms)]
+        self.all_nodes = list(self.fleet.nodes.values())
+        listed = [node for node in self.all_nodes if not terms or _matches(node, terms)]
         self.rows = sorted(listed, key=ORDERS[self.order])
         places = (i for i, node in enumerate(self.rows) if chosen and node.name == chosen.name)
         self.place = next(places, 0)

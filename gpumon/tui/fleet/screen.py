@@ -10,7 +10,7 @@ from textual.widgets import Input
 
 from gpumon.tui.base import LiveScreen
 from gpumon.tui.fleet.node_list import NodeList
-from gpumon.tui.fleet.widgets import FleetTitle, NodeTable, NodeWords
+from gpumon.tui.fleet.widgets import FleetTitle, NodeMessages, NodeTable
 from gpumon.tui.widgets.canvas import Canvas
 from gpumon.tui.widgets.devices import DeviceTable
 from gpumon.tui.widgets.keys import KeyBar
@@ -27,7 +27,7 @@ class FleetScreen(LiveScreen):
     DEFAULT_CSS = """
     FleetTitle { height: 1; }
     NodeTable { height: 1fr; }
-    NodeWords { height: 2; }
+    NodeMessages { height: 2; }
     FleetScreen Input { display: none; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -59,7 +59,7 @@ class FleetScreen(LiveScreen):
             FleetTitle(board, self._list),
             self._table,
             self._devices,
-            NodeWords(board, self._list),
+            NodeMessages(board, self._list),
             KeyBar(board),
         ]
         self._input = Input(placeholder="a name, model, user or status", compact=True)
@@ -81,14 +81,14 @@ class FleetScreen(LiveScreen):
             canvas.redraw()
 
     def _arrange(self) -> None:
-        """By the largest node, so that the table seldom jumps as the selection moves."""
-        everyone = self._list.everyone
+        """Size the GPU table for the largest node, so that it holds still between nodes."""
+        all_nodes = self._list.all_nodes
         selected = self._devices.board.gpus
         instances = sum(len(gpu.instances) for gpu in selected)
-        most = max(len(selected) + instances, *(node.gpus for node in everyone))
+        most = max(len(selected) + instances, *(node.gpus for node in all_nodes))
         rows = most + 1 + _FRAME_ROWS
         left = self.size.height - _FIXED_ROWS - rows
-        self._devices.display = left > min(len(everyone), _ENOUGH_NODE_ROWS)
+        self._devices.display = left > min(len(all_nodes), _ENOUGH_NODE_ROWS)
         self._devices.styles.height = rows
 
     def action_move(self, steps: int) -> None:

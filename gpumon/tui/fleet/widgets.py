@@ -1,4 +1,4 @@
-"""The fleet view's title, its row for each node, and the words on the selected one."""
+"""The fleet view's title, its table of nodes, and the messages about the selected node."""
 
 import textwrap
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from textual import events
 
 from gpumon import units
 from gpumon.fleet import overview
-from gpumon.fleet.overview import Overview
+from gpumon.fleet.overview import NodeOverview
 from gpumon.fleet.status_table import figures
 from gpumon.report import labels
 from gpumon.strings import printable
@@ -21,8 +21,8 @@ from gpumon.tui.render.lines import (
     fit,
     fit_line,
     metered,
-    on_ground,
     share,
+    with_background,
 )
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas, Rows
@@ -39,18 +39,18 @@ class FleetCanvas(Canvas):
 
 class FleetTitle(FleetCanvas):
     def paint(self, width: int, height: int) -> list[Line]:
-        everyone = self.nodes_listed.everyone
+        all_nodes = self.nodes_listed.all_nodes
         line: Line = [(" gpumon ", "background bold on-accent")]
-        if any(node.snapshot and node.snapshot.simulated for node in everyone):
+        if any(node.snapshot and node.snapshot.simulated for node in all_nodes):
             line.append((f" {labels.SIMULATED} ", "background bold on-warning"))
-        parts = [marked(note) for note in overview.fleet_summary(everyone)]
+        parts = [marked(note) for note in overview.fleet_summary(all_nodes)]
         line += [(" ", "normal"), *as_many_as_fit(parts, 1000)]
-        return [on_ground(fit_line(line, width), "on-bar")]
+        return [with_background(fit_line(line, width), "on-bar")]
 
 
 @dataclass(frozen=True)
 class _Columns:
-    """A width of 0 leaves a column out."""
+    """The width of each column in cells. A width of 0 leaves a column out."""
 
     gap: int
     name: int
@@ -60,14 +60,14 @@ class _Columns:
     meter: int
 
 
-def _plan(everyone: list[Overview], width: int) -> _Columns:
-    """Figures and the status always show. Spare cells go to models, users, then meters."""
+def _plan(all_nodes: list[NodeOverview], width: int) -> _Columns:
+    """Choose the columns' widths. Spare cells go to the models, the users, then the meters."""
     gap = 2 if width >= 112 else 1
-    name = min(max(4, *(len(node.name) for node in everyone)), max(12, width // 5))
-    loads = min(16, max(8, *(node.gpus for node in everyone)))
+    name = min(max(4, *(len(node.name) for node in all_nodes)), max(12, width // 5))
+    loads = min(16, max(8, *(node.gpus for node in all_nodes)))
     figures_width = _UTILIZATION + _MEMORY + _POWER + _TEMPERATURE
     spare = width - 1 - name - loads - figures_width - 6 * gap - max(_LEAST_STATUS, width // 4)
-    models = min(24, max(5, *(len(node.models) for node in everyone)), spare - gap)
+    models = min(24, max(5, *(len(node.models) for node in all_nodes)), spare - gap)
     models = models if models >= 5 and spare >= 10 else 0
     spare -= models and models + gap
     users = 0 if spare < 10 + gap else 10 if spare < 80 else 20
@@ -92,8 +92,8 @@ def _header(columns: _Columns, order: str) -> Line:
     return [((" " * columns.gap).join(filter(None, titles)), "quiet")]
 
 
-def _each_gpu(node: Overview, width: int) -> Line:
-    """A column of its utilization, or a mark where it cannot be read."""
+def _utilization_bars(node: NodeOverview, width: int) -> Line:
+    """Draw one cell for each GPU: a bar of its utilization, or a mark if that is unknown."""
     cells: Line = []
     for gpu in node.snapshot.gpus[:width] if node.snapshot else ():
         if gpu.state != "ok":
@@ -106,7 +106,7 @@ def _each_gpu(node: Overview, width: int) -> Line:
     return fit_line(cells, width)
 
 
-def _row(node: Overview, columns: _Columns, selected: bool) -> Line:
+def _row(node: NodeOverview, columns: _Columns, selected: bool) -> Line:
     gap = " " * columns.gap
     line: Line = [
         ("▌" if selected else " ", "accent"),
@@ -122,7 +122,7 @@ def _row(node: Overview, columns: _Columns, selected: bool) -> Line:
     return [
         *line,
         (fit(node.models, columns.models) + gap if columns.models else "", "normal"),
-        *_each_gpu(node, columns.loads),
+        *_utilization_bars(node, columns.loads),
         *figure(load, _UTILIZATION, share(node.utilization_percent, 100), "utilization"),
         *figure(memory, _MEMORY, held, "memory"),
         *figure(power, _POWER, share(node.power_watts, node.power_limit_watts), "power"),
@@ -140,7 +140,7 @@ class NodeTable(FleetCanvas, Rows, can_focus=True):
         nodes = self.nodes_listed
         if not nodes.rows:
             return [[(" No node matches the filter. Esc clears it.", "quiet")]]
-        columns = _plan(nodes.everyone, width)
+        columns = _plan(nodes.all_nodes, width)
         scrolls = len(nodes.rows) > height - 1
         self._shown = room = max(1, height - 2) if scrolls else len(nodes.rows)
         self._first = min(
@@ -149,11 +149,13 @@ class NodeTable(FleetCanvas, Rows, can_focus=True):
         lines = [_header(columns, nodes.order)]
         for place in range(self._first, self._first + room):
             line = _row(nodes.rows[place], columns, selected := place == nodes.place)
-            lines.append(on_ground(fit_line(line, width), "on-selected") if selected else line)
+            lines.append(
+                with_background(fit_line(line, width), "on-selected") if selected else line
+            )
         return [*lines, self._out_of_view()] if scrolls else lines
 
     def _out_of_view(self) -> Line:
-        """Trouble must not hide behind the scroll."""
+        """Return a line that counts the hidden nodes, and names those with a problem."""
         rows = self.nodes_listed.rows
         hidden = rows[: self._first] + rows[self._first + self._shown :]
         line: Line = [(f" ↕ {len(hidden)} more", "quiet")]
@@ -171,26 +173,26 @@ class NodeTable(FleetCanvas, Rows, can_focus=True):
                 self.act("open")
 
 
-class NodeWords(FleetCanvas):
-    """What is wrong with the selected node, in full."""
+class NodeMessages(FleetCanvas):
+    """Shows the full text of the selected node's problems."""
 
     def paint(self, width: int, height: int) -> list[Line]:
         node = self.nodes_listed.selected
         if node is None:
             return []
-        said: list[tuple[str, str]] = []
+        messages: list[tuple[str, str]] = []
         if node.trouble:
-            said.append((f"{node.trouble.words}: {node.trouble.message}", node.tone))
-        for each in node.findings:
-            tone = "fault" if each.level == "fail" else "warning"
-            said.append((f"{each.message} {each.advice or ''}", tone))
+            messages.append((f"{node.trouble.words}: {node.trouble.message}", node.tone))
+        for finding in node.findings:
+            tone = "fault" if finding.level == "fail" else "warning"
+            messages.append((f"{finding.message} {finding.advice or ''}", tone))
         if node.snapshot and not node.findings:
-            said += [(problem, "warning") for problem in node.snapshot.problems]
-        if node.snapshot and not said:
+            messages += [(problem, "warning") for problem in node.snapshot.problems]
+        if node.snapshot and not messages:
             driver = f", driver {node.snapshot.driver}" if node.snapshot.driver else ""
-            said.append((f"{node.models}{driver}, {node.busy} busy. {node.status}.", "quiet"))
+            messages.append((f"{node.models}{driver}, {node.busy} busy. {node.status}.", "quiet"))
         lines: list[Line] = []
-        for text, ink in said:
+        for text, ink in messages:
             rows = textwrap.wrap(printable(f"{node.name}: {text}"), max(20, width - 2))
             lines += [[(f" {row}", ink)] for row in rows]
         return lines

@@ -17,7 +17,7 @@ _SLOW_SHARE = 0.8
 
 
 def _axis(ticks: Sequence[tuple[float, str]], width: int) -> list[Line]:
-    """As many of the labels as fit, each under its place from 0 to 1."""
+    """Draw a horizontal axis with the labels that fit. A tick's position is from 0 to 1."""
     rule, labels = ["─"] * width, ""
     for place, label in ticks:
         column = round(place * (width - 1))
@@ -38,7 +38,7 @@ def _area(
     ticks: Sequence[tuple[float, str]],
     size: tuple[int, int],
 ) -> list[Line]:
-    """Both functions take a place from 0 to 1: one across the plot, the other up it."""
+    """Draw a curve with axes. `height_at` takes an x, and `value_at` a y, both from 0 to 1."""
     width, rows = size[0] - _MARGIN, size[1] - 3
     if rows < _SHORTEST_PLOT or width < _SHORTEST_PLOT:
         return [[("The plot needs a larger terminal.", "quiet")]]
@@ -55,10 +55,10 @@ def _area(
 
 
 def sweep_plot(points: Sequence[Result], width: int, height: int) -> list[Line]:
-    """The sizes double from point to point, so even steps make a logarithmic axis."""
+    """Plot speed against size. The sizes double at each point, so that axis is logarithmic."""
     if len(points) < 2:
         return []
-    means = [each.mean or 0 for each in points]
+    means = [point.mean or 0 for point in points]
     top, steps = max(means), len(points) - 1
     factor, unit = units.readable_unit(top, points[0].unit)
 
@@ -66,7 +66,7 @@ def sweep_plot(points: Sequence[Result], width: int, height: int) -> list[Line]:
         step = min(steps - 1, int(place * steps))
         return (means[step] + (means[step + 1] - means[step]) * (place * steps - step)) / top
 
-    sizes = [figures.size_of(each).replace(".0 ", " ") for each in points]
+    sizes = [figures.size_of(point).replace(".0 ", " ") for point in points]
     return _area(
         f"{points[0].variant} by size, {unit}: best at {sizes[means.index(top)]}",
         height_at,
@@ -77,7 +77,7 @@ def sweep_plot(points: Sequence[Result], width: int, height: int) -> list[Line]:
 
 
 def roofline_plot(roof: series.Roofline, width: int, height: int) -> list[Line]:
-    """Both axes are logarithmic, and reach some way past the ridge."""
+    """Plot the attainable speed against the operations per byte, on logarithmic axes."""
     first = math.floor(math.log2(roof.ridge)) - 6
     octaves, falls = 10, 8
     top = roof.gemm.mean or 0
@@ -108,8 +108,8 @@ def roofline_plot(roof: series.Roofline, width: int, height: int) -> list[Line]:
 
 
 def peer_plot(matrix: series.Matrix, width: int) -> list[Line]:
-    """Figures where there is room for them, and otherwise a bar in each cell."""
-    best = max((each.mean or 0 for each in matrix.cells.values()), default=0)
+    """Draw the bandwidth between each pair of GPUs, as figures or, if narrow, as bars."""
+    best = max((result.mean or 0 for result in matrix.cells.values()), default=0)
     cell_width = min(8, (width - 3) // len(matrix.gpus))
     roomy = cell_width >= 6
 

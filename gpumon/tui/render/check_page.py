@@ -1,4 +1,4 @@
-"""A check as lines: its progress while it runs, and then its report."""
+"""Draws a health check: its progress while it runs, and then its report."""
 
 from collections.abc import Sequence
 
@@ -50,9 +50,9 @@ def _plots(results: Sequence[Result], width: int) -> list[Line]:
     return lines
 
 
-def _under_way(record: CheckRecord, width: int) -> list[Line]:
+def _progress_lines(record: CheckRecord, width: int) -> list[Line]:
     lines: list[Line] = [[]]
-    for progress in sorted(record.progress.values(), key=lambda each: each.worker.order):
+    for progress in sorted(record.progress.values(), key=lambda progress: progress.worker.order):
         label = "Links" if progress.worker == ALL_GPUS else progress.worker.label
         doing = f"  {subjects.work(progress.result)}: {figures.progress_words(progress)}"
         share = meter(progress.fraction, _METER_CELLS, "accent")
@@ -101,5 +101,5 @@ def _report(report: CheckReport, width: int) -> list[Line]:
 
 def body(record: CheckRecord, width: int) -> list[Line]:
     if record.running:
-        return _under_way(record, width)
+        return _progress_lines(record, width)
     return _report(record.report, width) if record.report else []

@@ -37,7 +37,7 @@ def _infiniband(host: Host) -> dict[str, str]:
 
 
 def _facts(reading: Gpu | Host, **own: str) -> list[Fact]:
-    """Each sensor that names a line follows what is said there already."""
+    """Return the labelled lines. Each sensor is appended to the line that it names."""
     lines = {
         "Memory": [units.memory_of(reading.memory_used_bytes, reading.memory_total_bytes)],
         "Power": [units.watts_of(reading.power_watts, reading.power_limit_watts)],
@@ -52,11 +52,11 @@ def _facts(reading: Gpu | Host, **own: str) -> list[Fact]:
 
 
 def gpu_facts(gpu: Gpu, part: Gpu | Instance, host: Host) -> list[Fact]:
-    """`part` is the GPU itself, or the MIG instance of it that is selected."""
+    """Return a GPU's labelled facts. `part` is the GPU itself, or its selected MIG instance."""
     memory = units.memory_of(part.memory_used_bytes, part.memory_total_bytes)
     memory += "" if part is gpu else f", instance {part.index}"
     link = _pcie(gpu.pcie_generation, gpu.pcie_width)
-    xids = ", ".join(str(each.code) for each in gpu.xids or ()) or "none seen"
+    xids = ", ".join(str(xid.code) for xid in gpu.xids or ()) or "none seen"
     return _facts(
         gpu,
         Memory=memory + (", the host's" if gpu.memory_shared else ""),

@@ -26,7 +26,7 @@ DrawStrip = Callable[[Device, Metric, int, str], Line]
 
 @dataclass(frozen=True)
 class Columns:
-    """The cells of each column. One with none is left out."""
+    """The width of each column in cells. A width of 0 leaves a column out."""
 
     name: int
     user: int
@@ -55,7 +55,7 @@ def _reports_activity(board: Board, gpu: Gpu) -> bool:
 
 
 def plan_columns(board: Board, width: int) -> Columns:
-    """The figures always show. Spare cells go to the strips, the activity and the clock."""
+    """Choose the columns' widths. Spare cells go to the strips, the activity and the clock."""
     totals = [reading.memory_total_bytes for reading in board.readings.values()]
     memory = max([8, *(len(units.memory_of(total, total)) for total in totals)])
     names = [labels.short_name(gpu.name) for gpu in board.gpus]

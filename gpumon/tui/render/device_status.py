@@ -1,4 +1,4 @@
-"""What the dashboard says of a GPU and of the node, from all that the board knows."""
+"""The remarks in a GPU's status column, gathered from all that the board knows."""
 
 from gpumon import units
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis, Limit
@@ -16,8 +16,8 @@ Remark = tuple[str, Tone]
 MARKS = {"warning": "▲ ", "fault": "✖ "}
 _URGENCY = {"fault": 0, "warning": 1, "normal": 2, "quiet": 3}
 # Rules whose badge would only repeat the GPU's own state or throttle reason.
-_SAID_ALREADY = ("state", "hardware_slowdown", "thermal_slowdown")
-_SAID_BY_STATUS = ("busy", "held", "free", "unknown", "throttled")
+_RULES_SHOWN_BY_STATUS = ("state", "hardware_slowdown", "thermal_slowdown")
+_LIMITS_SHOWN_BY_STATUS = ("busy", "held", "free", "unknown", "throttled")
 LIMIT_TONES: dict[Limit, Tone] = {"stuck": "warning", "throttled": "warning", "free": "quiet"}
 _SOON_SECONDS = 3600
 _LAGS = {
@@ -28,27 +28,28 @@ _LAGS = {
 
 
 def marked(remark: Remark) -> Line:
+    """Draw a remark, with ▲ or ✖ in front if it is a warning or a fault."""
     text, tone = remark
     return [(MARKS[tone] + text, f"{tone} bold") if tone in MARKS else (text, tone)]
 
 
 def memory_remarks(board: Board, device: Device, reading: Gpu | Instance) -> list[Remark]:
-    found: list[Remark] = []
+    memory: list[Remark] = []
     if growth := board.observer.growth.of(device, reading):
         left = growth.seconds_until_full
-        found.append(
+        memory.append(
             (f"full in {units.age(left)}", "warning" if left < _SOON_SECONDS else "normal")
         )
     if unaccounted := labels.unaccounted(reading):
-        found.append((unaccounted, "normal"))
-    return found
+        memory.append((unaccounted, "normal"))
+    return memory
 
 
-def _limit(found: Diagnosis) -> Remark:
-    word = MEANINGS[found.limit].word
-    if found.limit == "communication" and found.waits_for is not None:
-        word = f"waits for GPU {found.waits_for}"
-    return word, LIMIT_TONES.get(found.limit, "normal")
+def _limit(diagnosis: Diagnosis) -> Remark:
+    word = MEANINGS[diagnosis.limit].word
+    if diagnosis.limit == "communication" and diagnosis.waits_for is not None:
+        word = f"waits for GPU {diagnosis.waits_for}"
+    return word, LIMIT_TONES.get(diagnosis.limit, "normal")
 
 
 def _slow_bursts(board: Board, gpu: Gpu) -> list[Remark]:
@@ -66,29 +67,29 @@ def _slow_bursts(board: Board, gpu: Gpu) -> list[Remark]:
 
 
 def remarks(board: Board, gpu: Gpu) -> list[Remark]:
-    """The most urgent first."""
+    """Return the remarks for a GPU's status column, the most urgent first."""
     own = labels.gpu_status(gpu)
     large = (p for p in gpu.processes or () if (p.memory_bytes or 0) >= NOTABLE_BYTES)
     idle = max(
         (board.usage.idle_seconds(Holder(gpu.device, gpu, p)) or 0 for p in large), default=0
     )
-    found: list[Remark] = [] if idle and gpu.use == "held" and own[1] == "normal" else [own]
+    gathered: list[Remark] = [] if idle and gpu.use == "held" and own[1] == "normal" else [own]
     diagnosis = board.diagnoses.get(gpu.index)
-    if diagnosis and diagnosis.limit not in _SAID_BY_STATUS and gpu.use != "free":
+    if diagnosis and diagnosis.limit not in _LIMITS_SHOWN_BY_STATUS and gpu.use != "free":
         # It says more than "busy" or "held" does.
-        found = [*(each for each in found if each[1] in MARKS), _limit(diagnosis)]
-    found += [(f"held {units.age(idle)}", "normal")] if idle else []
+        gathered = [*(remark for remark in gathered if remark[1] in MARKS), _limit(diagnosis)]
+    gathered += [(f"held {units.age(idle)}", "normal")] if idle else []
     if diagnosis and (lag := diagnosis.lag):
         # In tens, so that it holds still.
-        found.append((_LAGS[lag.figure].format(round(lag.percent, -1)), "warning"))
+        gathered.append((_LAGS[lag.figure].format(round(lag.percent, -1)), "warning"))
     for finding in board.observer.findings:
-        repeats = own[1] in MARKS and finding.rule in _SAID_ALREADY
+        repeats = own[1] in MARKS and finding.rule in _RULES_SHOWN_BY_STATUS
         if finding.gpu == gpu.index and not repeats:
-            found.append((finding.badge, "fault" if finding.level == "fail" else "warning"))
-    found += memory_remarks(board, gpu.device, gpu)
-    found += _slow_bursts(board, gpu)
+            gathered.append((finding.badge, "fault" if finding.level == "fail" else "warning"))
+    gathered += memory_remarks(board, gpu.device, gpu)
+    gathered += _slow_bursts(board, gpu)
     burst = board.running_burst
     if burst and gpu.device in burst.spans:
-        found.append((f"{burst.benchmark} burst", "normal"))
-    found = sorted(dict.fromkeys(found), key=lambda remark: _URGENCY[remark[1]])
-    return [each for each in found if each[1] != "quiet"] or found
+        gathered.append((f"{burst.benchmark} burst", "normal"))
+    gathered = sorted(dict.fromkeys(gathered), key=lambda remark: _URGENCY[remark[1]])
+    return [remark for remark in gathered if remark[1] != "quiet"] or gathered

@@ -35,9 +35,9 @@ class _Entry(NamedTuple):
 
 def _entry(results: Sequence[Result], selected: Device) -> _Entry:
     first, flags = results[0], []
-    for each, name in zip(results, figures.short_names(results), strict=True):
-        if flag := figures.flag(each):
-            named = results[1:] and each.status == "ok"
+    for result, name in zip(results, figures.short_names(results), strict=True):
+        if flag := figures.flag(result):
+            named = results[1:] and result.status == "ok"
             flags.append((f"{name} {flag[0]}" if named else flag[0], flag[1]))
     worst = max(flags, key=lambda flag: SEVERITY[flag[1]], default=None)
     return _Entry(first.device.number, first.mean, worst, first.device == selected)
@@ -60,22 +60,25 @@ def gpu_bars(
     `named` is the GPU that the verdict names, which needs no note under the bars.
     """
     by_device: dict[str, list[Result]] = {}
-    for result in sorted(results, key=lambda each: each.device.order):
+    for result in sorted(results, key=lambda result: result.device.order):
         by_device.setdefault(result.device, []).append(result)
-    entries = [_entry(each, selected) for each in by_device.values()]
-    top = max(each.mean or 0 for each in entries)
+    entries = [_entry(own_results, selected) for own_results in by_device.values()]
+    top = max(entry.mean or 0 for entry in entries)
     factor, _ = units.readable_unit(top, results[0].unit)
-    digits = max(len(each.number) for each in entries)
+    digits = max(len(entry.number) for entry in entries)
     if len(entries) <= height and width >= 60:
         size = min(width - 42, _WIDEST_METER) + digits
         return [
-            [*_bar(each, top, factor, size, digits), (each.flag[0] if each.flag else "", each.ink)]
-            for each in entries
+            [
+                *_bar(entry, top, factor, size, digits),
+                (entry.flag[0] if entry.flag else "", entry.ink),
+            ]
+            for entry in entries
         ]
     flagged: dict[tuple[str, Level], list[str]] = {}
-    for each in entries:
-        if each.flag and not (named and named.number == each.number):
-            flagged.setdefault(each.flag, []).append(each.number)
+    for entry in entries:
+        if entry.flag and not (named and named.number == entry.number):
+            flagged.setdefault(entry.flag, []).append(entry.number)
     notes: list[Line] = [
         [(figures.marked(f"GPU {','.join(numbers)} {text}", level), LEVEL_INKS[level])]
         for (text, level), numbers in sorted(flagged.items(), key=lambda e: -SEVERITY[e[0][1]])
@@ -83,13 +86,16 @@ def gpu_bars(
     rows = min(len(entries), max(1, height - len(notes)))
     if (cell := width // math.ceil(len(entries) / rows)) >= _NARROWEST_CELL:
         rows = math.ceil(len(entries) / math.ceil(len(entries) / rows))
-        cells = [fit_line(_bar(each, top, factor, cell, digits), cell) for each in entries]
+        cells = [fit_line(_bar(entry, top, factor, cell, digits), cell) for entry in entries]
         return [
-            *([piece for each in cells[y::rows] for piece in each] for y in range(rows)),
+            *([piece for cell_line in cells[y::rows] for piece in cell_line] for y in range(rows)),
             *notes,
         ]
     upright: Line = []
-    for each in entries:
-        bar = bars([share(each.mean, top)])[0].replace(" ", units.DASH)
-        upright += [(each.mark + each.number, each.ink if each.flag else "quiet"), (bar, each.ink)]
+    for entry in entries:
+        bar = bars([share(entry.mean, top)])[0].replace(" ", units.DASH)
+        upright += [
+            (entry.mark + entry.number, entry.ink if entry.flag else "quiet"),
+            (bar, entry.ink),
+        ]
     return [upright, *notes]

@@ -12,7 +12,7 @@ _FIRST_JOB_ROWS, _MOST_JOB_ROWS = 4, 17
 
 
 class Layout(NamedTuple):
-    """The rows of each part. A part with none is hidden, and the graphs get what is left."""
+    """The height of each part. A height of 0 hides it, and the graphs get the remaining rows."""
 
     table: int
     jobs: int

@@ -1,4 +1,4 @@
-"""Lines of inked text, and the small drawings that fit in one."""
+"""Lines of coloured text, and small drawings. An "ink" is a style's name in `theme.py`."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -29,7 +29,7 @@ def cell_len(text: str) -> int:
 
 
 def fit(text: str, width: int) -> str:
-    """`text` in exactly `width` cells, cut with an ellipsis if need be."""
+    """Pad `text` to exactly `width` cells, or cut it with an ellipsis."""
     if width <= 0:
         return ""
     if (size := cell_len(text)) > width:
@@ -42,7 +42,7 @@ def length(line: Iterable[Piece]) -> int:
 
 
 def fit_line(line: Line, width: int, ink: str = "normal") -> Line:
-    """`line` in exactly `width` cells."""
+    """Pad or cut a line to exactly `width` cells."""
     if (spare := width - length(line)) >= 0:
         return [*line, (" " * spare, ink)] if spare else line
     fitted: Line = []
@@ -55,7 +55,7 @@ def fit_line(line: Line, width: int, ink: str = "normal") -> Line:
 
 
 def as_many_as_fit(parts: Iterable[Line], width: int, separator: Piece = (" · ", "frame")) -> Line:
-    """Whole parts in order of importance; the first is kept whatever its size."""
+    """Join the parts that fit in `width`, in order. The first is kept whatever its size."""
     line: Line = []
     for part in parts:
         if not line:
@@ -65,16 +65,18 @@ def as_many_as_fit(parts: Iterable[Line], width: int, separator: Piece = (" · "
     return line
 
 
-def on_ground(line: Line, ground: str) -> Line:
+def with_background(line: Line, ground: str) -> Line:
+    """Give the background `ground` to every piece that has none of its own."""
     return [(text, ink if " on-" in ink else f"{ink} {ground}") for text, ink in line]
 
 
 def share(value: float | None, whole: float | None) -> float | None:
+    """Return `value` as a fraction of `whole` from 0 to 1, or None if either is unknown."""
     return max(0.0, min(1.0, value / whole)) if value is not None and whole else None
 
 
 def meter(fraction: float | None, width: int, ink: str) -> Line:
-    """A bar whose filled part differs in weight too, for terminals without colour."""
+    """Draw a horizontal bar. Its filled part is also thicker, for terminals without colour."""
     if fraction is None:
         return [(" " * width, "frame")]
     filled = max(0, min(width, round(fraction * width)))
@@ -82,16 +84,18 @@ def meter(fraction: float | None, width: int, ink: str) -> Line:
 
 
 def metered(gap: str, cells: int, text: str, width: int, fraction: float | None, ink: str) -> Line:
-    """A table's figure with its meter, or with no `cells` for one, in the meter's ink."""
+    """Draw a table's figure and a meter of `cells` cells. With 0 cells, colour the figure."""
     if not cells:
         return [(gap + text.rjust(width), ink if fraction and fraction >= 0.05 else "quiet")]
     return [(f"{gap}{text.rjust(width)} ", "normal"), *meter(fraction, cells, ink)]
 
 
 def bars(fractions: Sequence[float | None], rows: int = 1, tallest: int = 8) -> list[str]:
-    """A column for each fraction, top row first. Zero still shows; only a gap is blank."""
+    """Draw an upright bar for each fraction, top row first. Zero shows, and None is blank."""
     eighths = 8 * (rows - 1) + tallest
-    heights = [0 if each is None else max(1, round(each * eighths)) for each in fractions]
+    heights = [
+        0 if fraction is None else max(1, round(fraction * eighths)) for fraction in fractions
+    ]
     return [
         "".join(_BLOCKS[min(8, max(0, height - 8 * row))] for height in heights)
         for row in reversed(range(rows))
@@ -107,12 +111,12 @@ def strip_cell(extent: Extent | None, top: float | None, ink: str) -> Piece:
 
 
 def merged(pieces: Iterable[Piece]) -> Line:
-    """Neighbours in one ink as one piece: each piece costs an escape sequence."""
+    """Join neighbouring pieces of the same ink, since each piece costs an escape sequence."""
     return [("".join(text for text, _ in run), ink) for ink, run in groupby(pieces, itemgetter(1))]
 
 
 def framed(lines: Sequence[Line], width: int, height: int) -> list[Line]:
-    """`lines` inside a frame whose outside is `width` by `height`."""
+    """Draw a frame around `lines`. Its outer size is `width` by `height`."""
     rule, side = "─" * (width - 2), ("│", "frame")
     inside = [*lines[: height - 2], *[[]] * (height - 2 - len(lines))]
     rows = [[side, *fit_line(line, width - 2), side] for line in inside]

@@ -1,4 +1,4 @@
-"""Paragraphs and headings, and the findings' look."""
+"""Paragraphs, headings, and the mark and colour of each level of finding."""
 
 import textwrap
 from typing import Any
@@ -18,7 +18,7 @@ LOOKS = {
 
 
 def paragraph(lead: Line, text: str, ink: str, width: int) -> list[Line]:
-    """`text` wrapped to the right of `lead`."""
+    """Wrap `text` into lines that all start to the right of `lead`."""
     indent = length(lead)
     rows = textwrap.wrap(
         printable(text),
@@ -29,6 +29,7 @@ def paragraph(lead: Line, text: str, ink: str, width: int) -> list[Line]:
 
 
 def advised(lead: Line, message: str, advice: str | None, width: int) -> list[Line]:
+    """Wrap a message to the right of `lead`, with its advice in a quieter ink below it."""
     blank = [(" " * length(lead), "normal")]
     return paragraph(lead, message, "normal", width) + paragraph(
         blank, advice or "", "quiet", width

@@ -14,7 +14,7 @@ def status_ink(result: Result) -> str:
 
 
 def conditions(result: Result) -> list[Line]:
-    """What qualifies the figure, most important first."""
+    """Return a result's power, clock and caveats, each as a part of a line."""
     parts: list[Line] = [[(note, "warning")] for note in figures.caveats(result)]
     if result.power_watts is not None:
         parts.insert(0, [(units.watts(result.power_watts), "power")])
@@ -30,7 +30,7 @@ def figure(
     name_width: int = 5,
     label: str | None = None,
 ) -> list[Line]:
-    """The parts of a result's own line."""
+    """Return a result's name and speed, followed by its comparisons, as parts of a line."""
     label = (result.variant or result.benchmark) if label is None else label
     name = (label.ljust(name_width) + " ", "normal")
     if result.status != "ok":

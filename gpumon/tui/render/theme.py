@@ -55,7 +55,7 @@ def _shades(hue: str, dark: bool) -> list[str]:
 
 @cache
 def ink(name: str, dark: bool = True) -> Style:
-    """A hue, then any of `bold`, a shade's number and `on-<hue>`: "power 2 on-burst"."""
+    """Return the style for a hue with optional `bold`, shade and background: "power 2 on-burst"."""
     hue, *modifiers = name.split()
     shades = _shades(hue, dark)
     shade = next((int(word) for word in modifiers if word.isdigit()), 0)

@@ -35,7 +35,7 @@ class _RecordedHistory(History):
         self._player = player
 
     def add(self, snapshot: Snapshot) -> None:
-        """The recording has it already."""
+        """Do nothing, since the recording already holds every snapshot."""
 
     def sample_times(self, start: float, end: float) -> Sequence[float]:
         return self._player.sample_times(start, end)
@@ -45,7 +45,7 @@ class _RecordedHistory(History):
 
 
 class _ReplayBoard(Board):
-    """Its cursor is the playhead, and pausing is the playback's business."""
+    """A board whose cursor is the playback position. Only the playback pauses it."""
 
     def __init__(self, playback: "Playback", interval: float) -> None:
         super().__init__(interval, playback.summary.simulated)
@@ -74,7 +74,7 @@ class _ReplayBoard(Board):
 
 
 def _burst_records(bursts: list[RecordedResult]) -> list[tuple[float, BurstRecord]]:
-    """The results of one burst gathered again, each burst with the position where it began."""
+    """Group recorded results into bursts, and return each with the time when it began."""
     records: list[tuple[float, BurstRecord]] = []
     ended = 0.0
     for burst in bursts:
@@ -91,7 +91,7 @@ def _burst_records(bursts: list[RecordedResult]) -> list[tuple[float, BurstRecor
 
 
 class Playback(Feed):
-    """Opens paused on the whole run, which is what most people came to see."""
+    """Feeds a board from a recording. It opens paused, with the whole run on the graphs."""
 
     def __init__(self, recording: Recording) -> None:
         self.player = Player(recording)
@@ -156,7 +156,7 @@ class Playback(Feed):
         self._show()
 
     def leave_whole_run(self) -> None:
-        """For the window that the board now has."""
+        """Stop showing the whole run, and keep the time window that the board now has."""
         self.player.whole_run = False
         self._show()
 
@@ -175,7 +175,7 @@ class Playback(Feed):
         self._show(afresh=samples < 0)
 
     def clock(self) -> str:
-        """The date and time at the playhead, where the recording has them."""
+        """Return the date and time at the playback position, or "" for an undated recording."""
         moment = self.board.clock_time(self.player.position)
         return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else ""
 
@@ -183,7 +183,7 @@ class Playback(Feed):
         return f"{units.duration(self.player.position)} of {units.duration(self.player.length)}"
 
     def load(self, count: int) -> list[Extent | None]:
-        """The selected device's utilization over the whole run, in `count` columns."""
+        """Return the selected device's utilization over the whole run, in `count` columns."""
         bounds = Axis.of_window(self._whole_window, self._whole_window, count).bounds
         return self.player.columns(self.board.selected, "utilization", bounds, self.player.length)
 

@@ -10,9 +10,9 @@ from gpumon.tui.render.lines import (
     fit_line,
     length,
     merged,
-    on_ground,
     share,
     strip_cell,
+    with_background,
 )
 from gpumon.tui.render.time_labels import EVENT_MARKS
 from gpumon.tui.replay.playback import Playback
@@ -23,6 +23,8 @@ _MARGIN = 1
 
 
 class Transport(Canvas):
+    """The replay's buttons, its track of the whole run, and the phases under that."""
+
     DEFAULT_CSS = f"Transport {{ height: {ROWS}; }}"
 
     def __init__(self, playback: Playback) -> None:
@@ -35,7 +37,7 @@ class Transport(Canvas):
     def paint(self, width: int, height: int) -> list[Line]:
         cells = width - 2 * _MARGIN
         return [
-            on_ground(self._controls(width), "on-bar"),
+            with_background(self._controls(width), "on-bar"),
             self._timeline(cells),
             self._phases(cells),
         ]

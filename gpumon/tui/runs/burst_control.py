@@ -41,7 +41,7 @@ class BurstControl:
         self._app, self._board, self._post = app, board, post
         self._cancel = threading.Event()
         self._thread: threading.Thread | None = None
-        self._told: set[str] = set()
+        self._reported_reasons: set[str] = set()
         self._queue: list[_Request] = []
         # The devices that a question has covered, and the busy ones among them that may be loaded.
         self._asked: set[Device] = set()
@@ -54,7 +54,7 @@ class BurstControl:
             )
 
     def refusal(self) -> str | None:
-        """Why no load may be started now, if none may."""
+        """Return why no burst can start now, or None if one can."""
         snapshot = self._board.snapshot
         if self.engine is None:
             return "This dashboard is read-only."
@@ -65,7 +65,7 @@ class BurstControl:
         return None
 
     def devices_for(self, benchmark: str) -> tuple[Device, ...]:
-        """Where it would run. The links between GPUs need them all, whichever is selected."""
+        """Return the devices that a benchmark would run on. A test of links needs every GPU."""
         scope, devices = BENCHMARKS[benchmark].scope, self._board.burst_devices
         if scope in ("host", "disk"):
             return (CPU,)
@@ -78,7 +78,7 @@ class BurstControl:
         return [request.benchmark for request in self._queue]
 
     def warm_up(self) -> None:
-        """Someone is about to start a burst."""
+        """Start loading torch in the background, since the user is about to start a burst."""
         if self.engine and not self.refusal() and not (self._warming and self._warming.is_alive()):
             self._warming = threading.Thread(target=self._warm, args=(self.engine,), daemon=True)
             self._warming.start()
@@ -90,12 +90,12 @@ class BurstControl:
             self._post(lambda: None)
 
     def start(self, benchmarks: Sequence[str], choices: Choices) -> None:
-        """One after another, with one question for each busy GPU."""
+        """Run the benchmarks one after another. The user is asked once about each busy GPU."""
         if refusal := self.refusal():
             self._app.notify(refusal)
             return
         self._queue = [_Request(name, choices, self.devices_for(name)) for name in benchmarks]
-        self._asked, self._agreed, self._told = set(), set(), set()
+        self._asked, self._agreed, self._reported_reasons = set(), set(), set()
         self._start_next()
 
     def start_check(self, plan: Plan, on_end: Callable[[CheckRecord], object]) -> None:
@@ -143,7 +143,7 @@ class BurstControl:
             self.engine.interpreter.close()
 
     def _run(self, record: BurstRecord, work: Callable[..., Callable[[], object]]) -> None:
-        """`work` gives what is to be done on the loop once it has ended."""
+        """Run `work` on a thread, and then call the function that it returns on the app's loop."""
 
         def progressed(progress: Progress) -> None:
             self._post(partial(record.note_progress, progress, clock.now()))
@@ -203,7 +203,7 @@ class BurstControl:
         from gpumon.tui.runs.question import Question
 
         self._board.bursts.pop()
-        lines = [f"{each.label} is in use by {who}." for each, who in busy.items()]
+        lines = [f"{device.label} is in use by {who}." for device, who in busy.items()]
         lines += ["", "A burst slows their work, takes GPU memory, and reads low itself."]
         free = {"f": "Free GPUs only"} if set(request.devices) - set(busy) else {}
 
@@ -224,7 +224,11 @@ class BurstControl:
         if isinstance(record, CheckRecord):
             return
         self.on_result(record, result)
-        if result.status == "failed" and result.reason and result.reason not in self._told:
-            self._told.add(result.reason)
+        if (
+            result.status == "failed"
+            and result.reason
+            and result.reason not in self._reported_reasons
+        ):
+            self._reported_reasons.add(result.reason)
             title = f"{result.benchmark} failed on {result.device.label}"
             self._app.notify(printable(result.reason), title=title, severity="error", markup=False)

@@ -1,4 +1,4 @@
-"""What the dashboard runs its loads with. Its methods block, so they are for a load's thread."""
+"""Runs the dashboard's bursts. Its methods block, so they are called on a burst's thread."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -21,7 +21,7 @@ from gpumon.telemetry.sampler import Sampler
 def targets_named(
     devices: Collection[Device], node: Snapshot, agreed: Collection[Device]
 ) -> list[Target]:
-    """A split GPU stands for its instances. Those in `agreed` may be loaded although busy."""
+    """Return the targets on `devices`, one per MIG instance. Those in `agreed` may be busy."""
     if CPU in devices:
         return [Target.of_host(node.host)]
     return [
@@ -39,15 +39,17 @@ class Engine:
     force: bool = False
 
     def occupants(self, targets: list[Target], cancel: threading.Event) -> dict[Device, str | None]:
-        """Who is on each of them that would need a yes."""
-        if not any(each.gpu for each in targets):
+        """Describe who is using each target that needs the user's consent, by device."""
+        if not any(target.gpu for target in targets):
             return {}
         now = self.sampler.look(cancel)
-        busy = (each for each in targets if needs_consent(each, now))
-        return {each.device: occupants(each.reading(now.gpus), commands=True) for each in busy}
+        busy = (target for target in targets if needs_consent(target, now))
+        return {
+            target.device: occupants(target.reading(now.gpus), commands=True) for target in busy
+        }
 
     def choose_torch(self, cancel: threading.Event) -> None:
-        """Before each load, since a dashboard may stay open while a torch is installed."""
+        """Look for a torch again, since one may be installed while the dashboard is open."""
 
         def keep_waiting() -> None:
             if cancel.is_set():
@@ -64,7 +66,7 @@ class Engine:
         on_progress: Callable[[Progress], object],
         on_result: Callable[[Result], object],
     ) -> tuple[list[Result], dict[str, str | None]]:
-        """The graded results, and the versions."""
+        """Run the jobs, and return the graded results and the versions of the software used."""
         # Imported here, since someone who only watches never needs it.
         from gpumon.bench.runner.burst import Burst
 

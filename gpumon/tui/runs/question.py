@@ -1,4 +1,4 @@
-"""A question that must be answered before something is done to someone's work."""
+"""The dialog that asks before gpumon disturbs or ends someone's work."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -13,7 +13,7 @@ from textual.widgets import Button, Static
 
 
 class Question(ModalScreen[str]):
-    """Dismissed with the key of the answer. `n` has the focus, so a stray Enter does no harm."""
+    """A dialog that returns the answer's key. `n` has the focus, so a stray Enter is harmless."""
 
     AUTO_FOCUS = "#n"
     BINDINGS: ClassVar[list[BindingType]] = [

@@ -1,4 +1,4 @@
-"""Recording from the dashboard: its bursts, and word of a recording that has stopped."""
+"""Connects the dashboard to a recorder: it records bursts, and reports a failed recording."""
 
 from typing import Any
 
@@ -14,7 +14,11 @@ from gpumon.tui.state.bursts import BurstRecord
 
 def attach(app: App[Any], board: Board, bursts: BurstControl, recorder: Recorder) -> None:
     def record(burst: BurstRecord, result: Result) -> None:
-        spans = {each: burst.spans[each] for each in burst.loaded_by(result) if each in burst.spans}
+        spans = {
+            device: burst.spans[device]
+            for device in burst.loaded_by(result)
+            if device in burst.spans
+        }
         seconds = max((span.end - span.start for span in spans.values()), default=0)
         if board.snapshot:
             recorder.add_result(result, board.snapshot, seconds, list(spans) or [result.device])

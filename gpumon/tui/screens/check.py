@@ -22,13 +22,13 @@ from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.state.bursts import CheckRecord
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 _BURN_IN_SECONDS = 600.0
 
 
-def _tell(app: MonitorApp, record: CheckRecord) -> None:
+def _notify_of_result(app: MonitorApp, record: CheckRecord) -> None:
     if not isinstance(app.screen, CheckScreen):
         report = record.report
         verdict = report.verdict.upper() if report else "INCOMPLETE"
@@ -57,8 +57,8 @@ class CheckScreen(BoardScreen):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield Page(self.board, self._banner)
-        yield VerticalScroll(Page(self.board, self._body))
+        yield TextBlock(self.board, self._banner)
+        yield VerticalScroll(TextBlock(self.board, self._body))
         yield KeyBar(self.board)
 
     def on_mount(self) -> None:
@@ -111,7 +111,7 @@ class CheckScreen(BoardScreen):
             on_cpu=kind == "cpu" or (kind == "long" and not self.board.gpus),
             duration_seconds=_BURN_IN_SECONDS if kind == "long" else None,
         )
-        self.app.bursts.start_check(plan, partial(_tell, self.app))
+        self.app.bursts.start_check(plan, partial(_notify_of_result, self.app))
         self.redraw()
 
     def action_cancel(self) -> None:

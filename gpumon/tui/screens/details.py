@@ -19,7 +19,7 @@ from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.title import TitleBar
 
-_ELSEWHERE = (
+_SHOWN_ELSEWHERE = (
     metrics.UTILIZATION,
     metrics.MEMORY,
     metrics.POWER,
@@ -27,7 +27,7 @@ _ELSEWHERE = (
     metrics.ALL["tokens"],
     metrics.ALL["requests_waiting"],
 )
-_GRAPHS = [m for m in metrics.ALL.values() if m not in _ELSEWHERE and not m.is_of_host]
+_GRAPHS = [m for m in metrics.ALL.values() if m not in _SHOWN_ELSEWHERE and not m.is_of_host]
 _CLOCK_TITLES = ["SM clock, and throttling: ░ a limit, ▒ heat, █ a fault", *metrics.CLOCK.titles]
 
 

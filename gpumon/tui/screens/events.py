@@ -1,4 +1,4 @@
-"""What the health rules say now, and what they have said since the dashboard opened."""
+"""The current health findings, and the events since the dashboard opened."""
 
 from functools import lru_cache
 from typing import ClassVar
@@ -13,7 +13,7 @@ from gpumon.tui.render.lines import Line
 from gpumon.tui.render.prose import LOOKS, advised, heading, paragraph
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 
@@ -41,7 +41,7 @@ class EventsScreen(BoardScreen):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield VerticalScroll(Page(self.board, self._write))
+        yield VerticalScroll(TextBlock(self.board, self._write))
         yield KeyBar(self.board)
 
     def _write(self, width: int) -> list[Line]:

@@ -11,7 +11,7 @@ from gpumon.health.baseline_store import BaselineStore, cpu_id
 from gpumon.report.trends import plotted, table, title
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.readings import Host
-from gpumon.tui.render.lines import Line, fit_line, on_ground
+from gpumon.tui.render.lines import Line, fit_line, with_background
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
@@ -23,27 +23,29 @@ _TALLEST_PLOT = 20
 
 class _Trends(Canvas):
     label = ""
-    found: trends.DeviceTrends | None = None
+    stored: trends.DeviceTrends | None = None
     place = 0
 
     def paint(self, width: int, height: int) -> list[Line]:
-        if (found := self.found) is None:
+        if (stored := self.stored) is None:
             return [[(f" {self.label}: no figure is stored yet. g and b store some.", "quiet")]]
-        header, *rows = table(found.trends)
+        header, *rows = table(stored.trends)
         room = max(1, height // 3)
         first = max(0, self.place + 1 - room)
         lines: list[Line] = [
-            [(f" {self.label}: {title(found)}", "normal bold")],
+            [(f" {self.label}: {title(stored)}", "normal bold")],
             [(f"  {header}", "quiet")],
         ]
         for place, row in list(enumerate(rows))[first : first + room]:
             line = [(f" {'›' if place == self.place else ' '}{row}", "normal")]
-            line = [(line[0][0], "warning")] if found.trends[place].faded else line
+            line = [(line[0][0], "warning")] if stored.trends[place].faded else line
             lines.append(
-                on_ground(fit_line(line, width), "on-selected") if place == self.place else line
+                with_background(fit_line(line, width), "on-selected")
+                if place == self.place
+                else line
             )
         tall = max(3, min(_TALLEST_PLOT, height - len(lines) - 7))
-        drawn = plotted(found.trends[self.place], width - 2, tall)
+        drawn = plotted(stored.trends[self.place], width - 2, tall)
         return [*lines, [], *([(f" {row}", "accent" if "│" in row else "normal")] for row in drawn)]
 
 
@@ -69,7 +71,7 @@ class HistoryScreen(BoardScreen):
         await self.action_device(0)
 
     def update_widgets(self) -> None:
-        """The stored figures do not change with a sample."""
+        """Redraw only the title, since the stored figures do not change with a sample."""
         self._title.redraw()
 
     async def action_device(self, steps: int) -> None:
@@ -77,7 +79,7 @@ class HistoryScreen(BoardScreen):
         device = CPU if self.board.simulated else self.board.selected
         reading, view = self.board.readings.get(device), self._trends
         owner = cpu_id() if reading is None or isinstance(reading, Host) else reading.uuid
-        view.found = await asyncio.to_thread(
+        view.stored = await asyncio.to_thread(
             trends.of_device, BaselineStore.of_user().path_of(owner)
         )
         view.label, view.place = device.label, 0
@@ -85,6 +87,6 @@ class HistoryScreen(BoardScreen):
 
     def action_work(self, steps: int) -> None:
         view = self._trends
-        if view.found:
-            view.place = max(0, min(len(view.found.trends) - 1, view.place + steps))
+        if view.stored:
+            view.place = max(0, min(len(view.stored.trends) - 1, view.place + steps))
             view.redraw()

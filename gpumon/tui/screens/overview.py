@@ -15,7 +15,7 @@ from gpumon.tui.screens.timeline import BACK, TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.graphs import Graphs, Grid, arrange
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 _SERIES = ("utilization", "sm_active", "tensor_active", "memory", "power", "temperature", "clock")
@@ -42,7 +42,7 @@ class OverviewScreen(TimelineScreen):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield Page(self.board, self._heading)
+        yield TextBlock(self.board, self._heading)
         yield Graphs(self.board, self._graphs)
         yield KeyBar(self.board)
 

@@ -105,7 +105,7 @@ class ProcessScreen(BoardScreen):
 
     def update_widgets(self) -> None:
         listed = holders(self.board.snapshot) if self.board.snapshot else ()
-        now = next((each for each in listed if each.key == self.holder.key), None)
+        now = next((holder for holder in listed if holder.key == self.holder.key), None)
         self.holder, self.ended = now or self.holder, now is None
         super().update_widgets()
 

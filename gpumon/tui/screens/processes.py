@@ -11,13 +11,13 @@ from gpumon.telemetry.usage import busy_while_pausing
 from gpumon.tui.render.lines import Line
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
 from gpumon.tui.widgets.processes import ProcessTable
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 
 class ProcessActions(BoardScreen):
-    """For a screen that has a process table."""
+    """The base of a screen with a process table. It opens or signals the chosen process."""
 
     def on_process_table_chosen(self, message: ProcessTable.Chosen) -> None:
         # Imported here, to keep it out of the time to the first frame.
@@ -40,7 +40,7 @@ class ProcessesScreen(ProcessActions):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield Page(self.board, self._users)
+        yield TextBlock(self.board, self._users)
         yield ProcessTable(self.board)
         hint = " / filters by user, command, job, PID or gpuN"
         yield Input(self.board.processes.filter, placeholder=hint, compact=True)

@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from gpumon.tui.base import MonitorApp
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_graphs import USUAL_GRAPHS
-from gpumon.tui.render.lines import Line, fit_line, on_ground
+from gpumon.tui.render.lines import Line, fit_line, with_background
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Rows
 
@@ -32,7 +32,9 @@ class _SeriesList(Rows):
                 (metrics.ALL[name].titles[0], "normal"),
             ]
             is_selected = place == self.place
-            lines.append(on_ground(fit_line(line, width), "on-selected") if is_selected else line)
+            lines.append(
+                with_background(fit_line(line, width), "on-selected") if is_selected else line
+            )
         return lines
 
     def on_click(self, event: events.Click) -> None:

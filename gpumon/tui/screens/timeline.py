@@ -19,7 +19,7 @@ BACK: list[BindingType] = [Binding("escape", "app.pop_screen", "Back")]
 
 
 class TimelineScreen(BoardScreen):
-    """A subclass lists `TIME_BINDINGS` among its own, where it wants them in the key bar."""
+    """A screen with graphs. A subclass adds `TIME_BINDINGS` at its place in the key bar."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("up,left", "move(-1)", show=False),

@@ -18,7 +18,7 @@ from gpumon.tui.screens.timeline import TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.graphs import Graphs, Grid
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 
@@ -37,21 +37,21 @@ class TopologyScreen(TimelineScreen):
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
-        self._found = Periodic(self._read)
+        self._links = Periodic(self._read)
 
     def on_mount(self) -> None:
         self.set_timer(0.1, self.redraw)  # by when the first reading is usually in
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield VerticalScroll(Page(self.board, self._write))
+        yield VerticalScroll(TextBlock(self.board, self._write))
         yield Graphs(self.board, self._graphs)
         yield KeyBar(self.board)
 
     def _read(self) -> tuple[tuple[Port, ...], dict[str | None, Place]]:
         ports = read_ports()
-        addresses = [each.pci_bus_id for each in self.board.gpus] + [
-            each.pci_bus_id for each in ports
+        addresses = [gpu.pci_bus_id for gpu in self.board.gpus] + [
+            port.pci_bus_id for port in ports
         ]
         return ports, {address: place_of(address) for address in addresses}
 
@@ -64,5 +64,5 @@ class TopologyScreen(TimelineScreen):
 
     def _write(self, width: int) -> list[Line]:
         # This machine's sysfs says nothing of a recording's.
-        ports, places = (self._found.latest() if self.board.live else None) or ((), {})
+        ports, places = (self._links.latest() if self.board.live else None) or ((), {})
         return tree(self.board.gpus, ports, places, width) or [[(" There is no GPU.", "quiet")]]

@@ -23,7 +23,7 @@ from gpumon.tui.render.prose import paragraph
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.page import Page
+from gpumon.tui.widgets.text_block import TextBlock
 from gpumon.tui.widgets.title import TitleBar
 
 _INDENT: Line = [("   ", "normal")]
@@ -132,7 +132,7 @@ class WhyScreen(BoardScreen):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.board)
-        yield VerticalScroll(Page(self.board, self._write))
+        yield VerticalScroll(TextBlock(self.board, self._write))
         yield KeyBar(self.board)
 
     def _write(self, width: int) -> list[Line]:

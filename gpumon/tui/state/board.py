@@ -25,6 +25,8 @@ Reading = Gpu | Instance | Host
 
 
 class Board:
+    """The dashboard's state: the readings and their history, the bursts, and the view."""
+
     def __init__(self, interval: float, simulated: bool) -> None:
         self.interval, self.simulated = interval, simulated
         # Whether the snapshots are this machine's, now: only then do their PIDs mean anything here.
@@ -110,7 +112,7 @@ class Board:
 
     @property
     def selected_gpu(self) -> Gpu | None:
-        """The selected GPU, or the one that holds the selected MIG instance."""
+        """The selected GPU, or the GPU that holds the selected MIG instance."""
         reading = self.readings.get(self.selected.whole)
         return reading if isinstance(reading, Gpu) else None
 
@@ -128,7 +130,7 @@ class Board:
 
     @property
     def window_seconds(self) -> float:
-        """About how long a graph's axis is."""
+        """The approximate length of a graph's time axis, in seconds."""
         return self.window or _USUAL_SAMPLES * self.interval
 
     def axis(self, cells: int) -> Axis:
@@ -171,7 +173,7 @@ class Board:
             self.window = max((window for window in windows if window < now), default=None)
 
     def pause(self) -> None:
-        """Sampling goes on; only the view stands still."""
+        """Freeze the view. Sampling continues in the background."""
         if self.paused_at is None:
             self.paused_at = self.edge
 
@@ -181,7 +183,7 @@ class Board:
             self._show(self._latest)
 
     def place_cursor(self, instant: float) -> None:
-        """The graphs follow a cursor that leaves them."""
+        """Pause, and put the cursor at `instant`. The graphs scroll to keep it in view."""
         self.pause()
         now = self.history.now or 0
         self.cursor = max(now - WINDOWS[-1], min(now, instant))
@@ -199,7 +201,7 @@ class Board:
 
     @property
     def burst_devices(self) -> tuple[Device, ...]:
-        """Where a burst started now would run. A simulated GPU cannot run one."""
+        """The devices that a new burst would run on. For simulated GPUs, that is the CPU."""
         if self.simulated or not self.gpus:
             return (CPU,)
         return tuple(gpu.device for gpu in self.gpus) if self.all_gpus else (self.selected,)
@@ -210,4 +212,6 @@ class Board:
 
     @property
     def latest_check(self) -> CheckRecord | None:
-        return next((each for each in reversed(self.bursts) if isinstance(each, CheckRecord)), None)
+        return next(
+            (burst for burst in reversed(self.bursts) if isinstance(burst, CheckRecord)), None
+        )

@@ -11,7 +11,7 @@ from gpumon.telemetry.device import ALL_GPUS, Device
 
 @dataclass
 class Span:
-    """When a burst loaded one device."""
+    """The times between which a burst loaded one device."""
 
     start: float
     end: float
@@ -33,26 +33,26 @@ class BurstRecord:
 
     @property
     def ended_at(self) -> float:
-        """The instant of its last result."""
+        """The instant of the burst's last result or progress report."""
         return max([self.last_result_at, *(span.end for span in self.spans.values())])
 
     @property
     def fraction(self) -> float:
-        return max((each.overall for each in self.progress.values()), default=0.0)
+        return max((progress.overall for progress in self.progress.values()), default=0.0)
 
     @property
     def figures(self) -> list[Result]:
-        """The results but for the points of a sweep."""
+        """The burst's results, without the points of a sweep."""
         return [result for result in self.results if not result.in_sweep]
 
     def covers(self, device: Device) -> bool:
-        """A burst on a split GPU runs on its instances."""
+        """Return whether the burst ran on the device, or on the GPU that holds this instance."""
         return device in self.devices or device.whole in self.devices
 
     def nearest(self, device: Device) -> Device:
-        """The device whose results stand for `device`: itself, its first instance, or any."""
-        seen = [*self.progress, *(result.device for result in self.results)]
-        own = (each for each in seen if device in (each, each.whole))
+        """Return whose results to show for `device`: its own, its first instance's, or any."""
+        measured = [*self.progress, *(result.device for result in self.results)]
+        own = (candidate for candidate in measured if device in (candidate, candidate.whole))
         return next(own, device if self.covers(device) else self.devices[0])
 
     def note_progress(self, progress: Progress, instant: float) -> None:

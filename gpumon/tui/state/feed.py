@@ -16,13 +16,13 @@ _FRESH_STACKS_SECONDS = 30
 
 
 class Feed:
-    """By itself, a board that stands still."""
+    """Fills a board with snapshots. This base class adds none, so its board never changes."""
 
     def __init__(self, board: Board) -> None:
         self.board = board
 
     def start(self, post: Post) -> None:
-        """Called once, on the app's loop."""
+        """Begin to fill the board. This is called once, on the app's loop."""
 
     def read_links_of(self, index: int | None) -> None:
         """Also read that GPU's link traffic, which is too slow to read for every GPU."""

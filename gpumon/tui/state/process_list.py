@@ -12,8 +12,8 @@ from gpumon.telemetry.readings import Process, Snapshot
 from gpumon.telemetry.usage import Holder, holders
 
 
-class Row(NamedTuple):
-    """One process, or a job of several, whose `holder` then has their totals."""
+class ProcessRow(NamedTuple):
+    """A row for one process, or for a job. A job's `holder` has the totals of its `members`."""
 
     holder: Holder
     members: tuple[Holder, ...] = ()
@@ -36,20 +36,20 @@ def cpu_with_workers(process: Process) -> float | None:
     return None if process.cpu_percent is None else process.cpu_percent + (workers or 0)
 
 
-def _job_row(members: list[Holder]) -> Row:
-    """It is sorted by the SM share of its least busy rank, which a mean would hide."""
-    processes = [each.process for each in members]
-    shares = (each.sm_percent for each in processes if each.sm_percent is not None)
-    once = {each.pid: each for each in processes}.values()
+def _job_row(members: list[Holder]) -> ProcessRow:
+    """Return a job's row. Its SM share is that of the least busy rank, which a mean would hide."""
+    processes = [member.process for member in members]
+    shares = (process.sm_percent for process in processes if process.sm_percent is not None)
+    once = {process.pid: process for process in processes}.values()
     totals = replace(
         processes[0],
-        memory_bytes=_total(each.memory_bytes for each in processes),
+        memory_bytes=_total(process.memory_bytes for process in processes),
         sm_percent=min(shares, default=None),
         cpu_percent=_total(map(cpu_with_workers, once)),
         host_use=None,
-        host_memory_bytes=_total(each.host_memory_bytes for each in once),
+        host_memory_bytes=_total(process.host_memory_bytes for process in once),
     )
-    return Row(members[0]._replace(process=totals), tuple(members))
+    return ProcessRow(members[0]._replace(process=totals), tuple(members))
 
 
 def _largest_first(value: float | None) -> float:
@@ -58,14 +58,14 @@ def _largest_first(value: float | None) -> float:
 
 # By the title of the column that is sorted. What is unknown goes last.
 ORDERS: dict[str, Callable[[Holder], Any]] = {
-    "GPU": lambda each: (each.gpu.index, each.device, each.process.pid),
-    "GPU MEM": lambda each: _largest_first(each.process.memory_bytes),
-    "SM": lambda each: _largest_first(each.process.sm_percent),
-    "CPU": lambda each: _largest_first(cpu_with_workers(each.process)),
-    "RAM": lambda each: _largest_first(each.process.host_memory_bytes),
-    "TIME": lambda each: (each.process.started is None, each.process.started),
-    "USER": lambda each: (each.process.user is None, each.process.user),
-    "PID": lambda each: each.process.pid,
+    "GPU": lambda holder: (holder.gpu.index, holder.device, holder.process.pid),
+    "GPU MEM": lambda holder: _largest_first(holder.process.memory_bytes),
+    "SM": lambda holder: _largest_first(holder.process.sm_percent),
+    "CPU": lambda holder: _largest_first(cpu_with_workers(holder.process)),
+    "RAM": lambda holder: _largest_first(holder.process.host_memory_bytes),
+    "TIME": lambda holder: (holder.process.started is None, holder.process.started),
+    "USER": lambda holder: (holder.process.user is None, holder.process.user),
+    "PID": lambda holder: holder.process.pid,
 }
 
 
@@ -84,35 +84,37 @@ class ProcessList:
         self.selected: Hashable = None
         self.opened: frozenset[Hashable] = frozenset()
         self.total = self.kept = 0
-        self._listed: list[Row] = []
+        self._listed: list[ProcessRow] = []
         self._listed_for: tuple[Snapshot | None, object] = (None, None)
 
-    def of(self, snapshot: Snapshot | None) -> list[Row]:
+    def of(self, snapshot: Snapshot | None) -> list[ProcessRow]:
         view = (self.order, self.reverse, self.filter, self.only_mine, self.opened)
         if snapshot is not self._listed_for[0] or view != self._listed_for[1]:
-            everyone = list(holders(snapshot)) if snapshot else []
+            all_holders = list(holders(snapshot)) if snapshot else []
             kept = (
-                list(filter(self._keeps, everyone)) if self.filter or self.only_mine else everyone
+                list(filter(self._matches_filter, all_holders))
+                if self.filter or self.only_mine
+                else all_holders
             )
             self._listed, self._listed_for = self._rows(kept), (snapshot, view)
-            self.total, self.kept = len(everyone), len(kept)
+            self.total, self.kept = len(all_holders), len(kept)
         return self._listed
 
-    def _rows(self, kept: list[Holder]) -> list[Row]:
+    def _rows(self, kept: list[Holder]) -> list[ProcessRow]:
         order, jobs = ORDERS[self.order], dict[Hashable, list[Holder]]()
         for holder in kept:
             jobs.setdefault(job_key(holder.process), []).append(holder)
-        firsts = [_job_row(each) if each[1:] else Row(each[0]) for each in jobs.values()]
+        firsts = [_job_row(group) if group[1:] else ProcessRow(group[0]) for group in jobs.values()]
         rows = []
         for row in sorted(firsts, key=lambda row: order(row.holder), reverse=self.reverse):
             rows.append(row)
             if row.members and row.key in self.opened:
                 members = sorted(row.members, key=order, reverse=self.reverse)
-                rows += (Row(each, nested=True) for each in members)
+                rows += (ProcessRow(member, nested=True) for member in members)
         return rows
 
     def place(self, snapshot: Snapshot | None) -> int | None:
-        """The selected process's row, if it is still listed."""
+        """Return the row number of the selected process, or None if it is no longer listed."""
         if self.selected is None:
             return None
         return next((i for i, h in enumerate(self.of(snapshot)) if h.key == self.selected), None)
@@ -131,7 +133,7 @@ class ProcessList:
         titles = list(ORDERS)
         self.sort_by(titles[(titles.index(self.order) + 1) % len(titles)])
 
-    def _keeps(self, holder: Holder) -> bool:
+    def _matches_filter(self, holder: Holder) -> bool:
         process = holder.process
         if self.only_mine and process.user != _my_name():
             return False

@@ -17,7 +17,7 @@ _MARKING_BRIGHTNESS = 64
 
 
 def without_color(pen: Pen) -> Pen:
-    """A background that marks a badge, a button or a cursor becomes reverse video."""
+    """Remove a pen's colours. The background of a badge or a button becomes reverse video."""
     code, *rest = (int(word) for word in (pen.background or "49").split(";"))
     if code == 48:
         rgb = Color.from_ansi(rest[1]).get_truecolor() if rest[0] == 5 else rest[1:]

@@ -26,7 +26,7 @@ _UNKNOWN = "\0"
 
 
 class Pen(NamedTuple):
-    """The parameters of an SGR sequence, in three parts."""
+    """A text style: the parameters of an SGR (Select Graphic Rendition) escape sequence."""
 
     effects: str = ""
     foreground: str = ""
@@ -60,7 +60,7 @@ def is_frame(data: str) -> bool:
     return _MOVE.match(data) is not None
 
 
-class _Run(NamedTuple):
+class _TextRun(NamedTuple):
     pen: Pen
     y: int
     x: int
@@ -73,12 +73,12 @@ class FrameDiffer:
         self._rows: dict[int, tuple[str, list[Pen | None]]] = {}
 
     def forget(self) -> None:
-        """The terminal's contents are no longer known, as after a resize."""
+        """Forget what the terminal shows, as after a resize, so that all is sent again."""
         self._rows = {}
 
     def shrink(self, frame: str) -> str:
-        """What to send in place of `frame`, which starts with a cursor move."""
-        runs: list[_Run] = []
+        """Return the escape sequences that draw only the cells which `frame` changes."""
+        runs: list[_TextRun] = []
         _, *parts = _MOVE.split(frame.replace("\n", ""))
         # A frame that draws every row is sent whole, which repairs what others wrote meanwhile.
         if parts[:2] == ["1", "1"] and len(set(parts[::3])) >= len(self._rows) > 1:
@@ -92,7 +92,7 @@ class FrameDiffer:
                 x = self._compare(self._pen_for(sgr), y, x, styled or bare, runs)
         return self._write(runs) if runs else ""
 
-    def _compare(self, pen: Pen, y: int, x: int, text: str, runs: list[_Run]) -> int:
+    def _compare(self, pen: Pen, y: int, x: int, text: str, runs: list[_TextRun]) -> int:
         """Add what differs to `runs`, and give the column after the segment."""
         end = x + len(text)
         glyphs, pens = self._rows.get(y) or ("", [])
@@ -109,7 +109,7 @@ class FrameDiffer:
         now = text if narrow else _UNKNOWN * (end - x)
         self._rows[y] = (glyphs[:x] + now + glyphs[end:], pens)
         if not narrow or was.count(_UNKNOWN) == len(was):
-            runs.append(_Run(pen, y, x, text))
+            runs.append(_TextRun(pen, y, x, text))
             return end
         differs = map(ne, text, was)
         if not same_pen:
@@ -119,11 +119,11 @@ class FrameDiffer:
         for place, i in enumerate(changed, 1):
             skipped = text[i + 1 : changed[place]] if place < len(changed) else None
             if skipped is None or len(skipped.encode()) > _BRIDGED:
-                runs.append(_Run(pen, y, x + changed[first], text[changed[first] : i + 1]))
+                runs.append(_TextRun(pen, y, x + changed[first], text[changed[first] : i + 1]))
                 first = place
         return end
 
-    def _write(self, runs: list[_Run]) -> str:
+    def _write(self, runs: list[_TextRun]) -> str:
         # By pen, since a colour costs more to set than the cursor does to move.
         runs.sort(key=lambda run: (run.pen.effects, run.pen.background, run))
         out = []

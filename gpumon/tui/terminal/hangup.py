@@ -1,4 +1,4 @@
-"""Leaving in good order, on a signal or when the terminal goes."""
+"""Exits cleanly on a signal, or when the terminal is closed."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 
 
 def exit_on_signals(app: "App[Any]") -> None:
-    """Left to themselves they would leave the terminal raw. Call this on the app's loop."""
+    """Exit on a signal without leaving the terminal in raw mode. Call this on the app's loop."""
     for name in _ENDING:
         # What is ignored, as under nohup, stays so.
         with suppress(AttributeError, NotImplementedError, RuntimeError):
@@ -24,9 +24,9 @@ def exit_on_signals(app: "App[Any]") -> None:
 
 
 def exit_when_terminal_dies(finish: Callable[[], object]) -> None:
-    """A dropped SSH connection may send no SIGHUP, and Textual would spin on the dead terminal.
+    """Call `finish` and exit at once when the terminal hangs up.
 
-    There is no screen left to restore, and the workers end with this process. `finish` comes first.
+    A dropped SSH connection may send no SIGHUP, and Textual would spin on the dead terminal.
     """
     if not hasattr(select, "poll"):
         return

@@ -15,7 +15,7 @@ from gpumon.tui.state.board import Board
 
 
 class Canvas(Widget):
-    """With the class `framed` it draws its own frame, which costs far less than a CSS border."""
+    """A widget drawn by `paint`. The class `framed` adds a frame, cheaper than a CSS border."""
 
     app: MonitorApp
 
@@ -48,11 +48,11 @@ class Canvas(Widget):
             self.refresh(*(Region(0, y, width, 1) for y in changed))
 
     def act(self, action: str) -> None:
-        """Have the screen do what a key would."""
+        """Run one of the screen's actions, as a key press would."""
         self.call_next(self.screen.run_action, action)
 
     def painted_at(self, event: events.MouseEvent) -> Offset:
-        """Where in the painted lines the mouse is. Outside them, it may be negative."""
+        """Return the mouse's position inside the frame. Outside it, this may be negative."""
         inset = int(self.has_class("framed"))
         return event.get_content_offset_capture(self) - Offset(inset, inset)
 
@@ -79,7 +79,7 @@ class Canvas(Widget):
 
 
 class Rows(Canvas):
-    """The wheel moves the screen's selection."""
+    """A canvas on which the mouse wheel moves the screen's selection."""
 
     def on_mouse_scroll_down(self) -> None:
         self.act("move(1)")

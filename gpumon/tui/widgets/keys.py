@@ -3,7 +3,7 @@
 from textual import events
 from textual.widgets import Input
 
-from gpumon.tui.render.lines import Line, fit_line, length, on_ground
+from gpumon.tui.render.lines import Line, fit_line, length, with_background
 from gpumon.tui.widgets.canvas import Canvas
 
 # Shown whatever else has to go.
@@ -25,7 +25,7 @@ class KeyBar(Canvas):
         super().redraw()
 
     def redraw(self) -> None:
-        """The keys do not change with a sample."""
+        """Draw only the first time, since the keys do not change with a sample."""
         if not self._lines:
             super().redraw()
 
@@ -49,7 +49,7 @@ class KeyBar(Canvas):
                 line += label
                 ends.append((length(line), name))
         self._ends = tuple(ends)
-        return [on_ground(fit_line(line, width), "on-bar")]
+        return [with_background(fit_line(line, width), "on-bar")]
 
     def on_click(self, event: events.Click) -> None:
         if key := next((key for end, key in self._ends if event.x < end), None):

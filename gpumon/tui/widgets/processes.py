@@ -16,9 +16,9 @@ from gpumon.strings import counted, printable, spans
 from gpumon.telemetry.jobs import main_process
 from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.usage import Holder
-from gpumon.tui.render.lines import Line, fit, fit_line, length, on_ground
+from gpumon.tui.render.lines import Line, fit, fit_line, length, with_background
 from gpumon.tui.state.board import Board
-from gpumon.tui.state.process_list import ORDERS, Row, cpu_with_workers
+from gpumon.tui.state.process_list import ORDERS, ProcessRow, cpu_with_workers
 from gpumon.tui.widgets.canvas import Canvas
 
 _WIDE = 112
@@ -41,13 +41,13 @@ def _run_time(holder: Holder, now: datetime) -> str:
 
 
 _COLUMNS = (
-    _Column("GPU", 5, lambda each, _: each.device.number),
-    _Column("PID", 7, lambda each, _: str(each.process.pid)),
-    _Column("USER", 8, lambda each, _: printable(each.process.user or "unknown"), left=True),
-    _Column("GPU MEM", 9, lambda each, _: units.memory(each.process.memory_bytes)),
-    _Column("SM", _SHARE_WIDTH, lambda each, _: units.percent(each.process.sm_percent)),
-    _Column("CPU", 5, lambda each, _: units.percent(cpu_with_workers(each.process)), needs=60),
-    _Column("RAM", 9, lambda each, _: units.memory(each.process.host_memory_bytes), needs=70),
+    _Column("GPU", 5, lambda holder, _: holder.device.number),
+    _Column("PID", 7, lambda holder, _: str(holder.process.pid)),
+    _Column("USER", 8, lambda holder, _: printable(holder.process.user or "unknown"), left=True),
+    _Column("GPU MEM", 9, lambda holder, _: units.memory(holder.process.memory_bytes)),
+    _Column("SM", _SHARE_WIDTH, lambda holder, _: units.percent(holder.process.sm_percent)),
+    _Column("CPU", 5, lambda holder, _: units.percent(cpu_with_workers(holder.process)), needs=60),
+    _Column("RAM", 9, lambda holder, _: units.memory(holder.process.host_memory_bytes), needs=70),
     _Column("TIME", 6, _run_time, needs=70),
 )
 SIGNAL_BINDINGS = [
@@ -58,33 +58,33 @@ SIGNAL_BINDINGS = [
 
 
 def _shares(ranks: Sequence[Holder]) -> str:
-    """Their range, since a mean would hide the one that stalls."""
-    known = sorted({round(s) for each in ranks if (s := each.process.sm_percent) is not None})
+    """Format the range of the ranks' SM shares, since a mean would hide one that stalls."""
+    known = sorted({round(s) for rank in ranks if (s := rank.process.sm_percent) is not None})
     if len(known) < 2:
         return units.percent(next(iter(known), None))
     return f"{known[0]}-{known[-1]}%"[:_SHARE_WIDTH]
 
 
-def _unlisted(board: Board) -> list[str]:
+def _gpus_without_process_list(board: Board) -> list[str]:
     unread = (gpu for gpu in board.gpus if gpu.processes is None and not gpu.instances)
     return [str(gpu.index) for gpu in unread if not gpu.asleep]
 
 
 def notes(board: Board) -> list[str]:
-    """What is worth saying of the GPUs' memory, beyond the rows."""
-    found = []
+    """Return warnings about unaccounted or growing memory, and processes that cannot be listed."""
+    warnings = []
     for gpu in board.gpus:
         for device, part in gpu.parts().items():
             label = device.label
             if unaccounted := labels.unaccounted(part):
-                found.append(f"{label}: {unaccounted}, held by no listed process")
+                warnings.append(f"{label}: {unaccounted}, held by no listed process")
             if growth := board.observer.growth.of(device, part):
                 rate = units.memory(growth.bytes_a_minute)
                 left = units.age(growth.seconds_until_full)
-                found.append(f"{label}: memory grows by {rate} a minute, and is full in {left}")
-    if unlisted := _unlisted(board):
-        found.append(f"The processes of GPU {', '.join(unlisted)} cannot be listed")
-    return found
+                warnings.append(f"{label}: memory grows by {rate} a minute, and is full in {left}")
+    if unlisted := _gpus_without_process_list(board):
+        warnings.append(f"The processes of GPU {', '.join(unlisted)} cannot be listed")
+    return warnings
 
 
 class ProcessTable(Canvas, can_focus=True):
@@ -109,11 +109,11 @@ class ProcessTable(Canvas, can_focus=True):
         signal: str | None = None
 
     def __init__(self, board: Board, is_summary: bool = False) -> None:
-        """A summary leaves out its header while it has no process to list."""
+        """With `is_summary`, the table hides its header while it has no process to list."""
         super().__init__(board)
         self._is_summary = is_summary
         self._first = 0
-        self._shown: tuple[Row, ...] = ()
+        self._shown: tuple[ProcessRow, ...] = ()
         self._title_ends: tuple[tuple[int, str], ...] = ()
 
     def paint(self, width: int, height: int) -> list[Line]:
@@ -128,8 +128,12 @@ class ProcessTable(Canvas, can_focus=True):
         self._shown = tuple(listed[self._first : self._first + room])
         columns = [column for column in _COLUMNS if width >= column.needs]
         gap = "  " if width >= _WIDE else " "
-        rows = [self._row(each, columns, gap, width) for each in self._shown]
-        empty = "No process is listed." if _unlisted(board) else "No process is using a GPU."
+        rows = [self._row(row, columns, gap, width) for row in self._shown]
+        empty = (
+            "No process is listed."
+            if _gpus_without_process_list(board)
+            else "No process is using a GPU."
+        )
         empty = "No process matches." if view.total else empty
         return [
             *([self._header(columns, gap, width)] if rows or not self._is_summary else []),
@@ -160,23 +164,23 @@ class ProcessTable(Canvas, can_focus=True):
         command = fit(f"{gap}COMMAND", width - length(line) - len(summary))
         return [*line, (command, "quiet"), (summary, "accent" if any(facts[:2]) else "quiet")]
 
-    def _row(self, row: Row, columns: list[_Column], gap: str, width: int) -> Line:
+    def _row(self, row: ProcessRow, columns: list[_Column], gap: str, width: int) -> Line:
         assert self.board.snapshot
         holder, view = row.holder, self.board.processes
         process, now = holder.process, self.board.snapshot.time
         cells = [
-            fit(each.text(holder, now), each.width)
-            if each.left
-            else each.text(holder, now).rjust(each.width)
-            for each in columns
+            fit(column.text(holder, now), column.width)
+            if column.left
+            else column.text(holder, now).rjust(column.width)
+            for column in columns
         ]
         if row.members:
-            count = len({each.process.pid for each in row.members})
-            cells[0] = fit(spans(each.gpu.index for each in row.members).rjust(5), 5)
+            count = len({member.process.pid for member in row.members})
+            cells[0] = fit(spans(member.gpu.index for member in row.members).rjust(5), 5)
             cells[1] = f"{'▾' if row.key in view.opened else '▸'} ×{count}".rjust(columns[1].width)
             cells[4] = _shares(row.members).rjust(columns[4].width)
         selected = self.has_focus and row.key == view.selected
-        idle = min(self.board.usage.idle_seconds(each) or 0 for each in row.members or [holder])
+        idle = min(self.board.usage.idle_seconds(member) or 0 for member in row.members or [holder])
         command = process.job_command or process.command or "not visible from here"
         main_pid = (main_process(holder.gpu) or process).pid
         job = (f"{printable(process.job)} " if process.job else "", "memory")
@@ -192,9 +196,9 @@ class ProcessTable(Canvas, can_focus=True):
             job,
             (arguments, "quiet"),
         ]
-        return on_ground(fit_line(line, width), "on-selected") if selected else line
+        return with_background(fit_line(line, width), "on-selected") if selected else line
 
-    def _selected(self) -> Row | None:
+    def _selected(self) -> ProcessRow | None:
         view = self.board.processes
         place = view.place(self.board.snapshot)
         if place is None:

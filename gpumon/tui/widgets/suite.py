@@ -12,7 +12,7 @@ from gpumon.report.bench import figures
 from gpumon.strings import printable
 from gpumon.telemetry.device import CPU
 from gpumon.tui.render import bench_plots, result_lines
-from gpumon.tui.render.lines import Line, fit_line, length, on_ground
+from gpumon.tui.render.lines import Line, fit_line, length, with_background
 from gpumon.tui.render.prose import wrapped
 from gpumon.tui.render.result_lines import SPACE
 from gpumon.tui.state.board import Board
@@ -31,11 +31,14 @@ class Entry(NamedTuple):
 
 
 ROOFLINE = Entry("roofline", "what its measured GEMM and bandwidth allow", (GEMM, BANDWIDTH))
-ENTRIES = (*(Entry(name, each.summary, (name,)) for name, each in LISTED.items()), ROOFLINE)
+ENTRIES = (
+    *(Entry(name, benchmark.summary, (name,)) for name, benchmark in LISTED.items()),
+    ROOFLINE,
+)
 
 
 def latest_results(board: Board, benchmark: str) -> list[Result]:
-    """For each device, the results of its newest run. A sweep stays until there is a newer one."""
+    """Return each device's newest results of a benchmark, and those of its newest sweep."""
     newest: dict[tuple[str, bool], list[Result]] = {}
     for burst in board.bursts:
         fresh: dict[tuple[str, bool], list[Result]] = {}
@@ -70,7 +73,7 @@ class EntryList(Rows):
             state, ink = self._state(entry.name)
             line = [(name, "accent bold" if chosen else "normal")]
             line = [*fit_line(line, width - 5), (state.rjust(4) + " ", ink)]
-            lines.append(on_ground(line, "on-selected") if chosen else line)
+            lines.append(with_background(line, "on-selected") if chosen else line)
         return lines[self._first_shown :]
 
     @property
@@ -93,7 +96,7 @@ class EntryView(Canvas):
         summary = self.entry.summary
         lines = wrapped(f"{summary[0].upper()}{summary[1:]}.", width, "quiet")
         if burst := self.board.running_burst:
-            lines += self._under_way(burst, width)
+            lines += self._progress_lines(burst, width)
         lines.append([])
         show = self._roofline if self.entry is ROOFLINE else self._results
         shown = show(width, height - len(lines))
@@ -102,7 +105,7 @@ class EntryView(Canvas):
             shown = wrapped(hint or "Enter runs it.", width, "warning" if hint else "normal")
         return lines + shown
 
-    def _under_way(self, burst: BurstRecord, width: int) -> list[Line]:
+    def _progress_lines(self, burst: BurstRecord, width: int) -> list[Line]:
         progress = burst.progress.get(self.device) or next(iter(burst.progress.values()), None)
         doing: Line = [(f"{burst.benchmark} ", "normal")]
         if progress:
@@ -114,7 +117,7 @@ class EntryView(Canvas):
 
     def _roofline(self, width: int, height: int) -> list[Line]:
         results = [
-            each for name in ROOFLINE.benchmarks for each in latest_results(self.board, name)
+            result for name in ROOFLINE.benchmarks for result in latest_results(self.board, name)
         ]
         roof = series.roofline(results, self.device)
         return bench_plots.roofline_plot(roof, width, min(height, _TALLEST_PLOT)) if roof else []
@@ -124,25 +127,29 @@ class EntryView(Canvas):
         matrix = series.peer_matrix(results)
         if matrix.cells:
             return bench_plots.peer_plot(matrix, width) + self._reasons(results, width)
-        listed = [each for each in results if not (each.in_sweep and each.status == "ok")]
-        listed.sort(key=lambda each: each.device != self.device)
-        name_width = max((len(each.variant or each.benchmark) for each in listed), default=0)
-        lines = [line for each in listed for line in self._result_lines(each, width, name_width)]
+        listed = [result for result in results if not (result.in_sweep and result.status == "ok")]
+        listed.sort(key=lambda result: result.device != self.device)
+        name_width = max((len(result.variant or result.benchmark) for result in listed), default=0)
+        lines = [
+            line for result in listed for line in self._result_lines(result, width, name_width)
+        ]
         curves = [
-            each[self.device] for each in series.sweeps(results).values() if self.device in each
+            by_device[self.device]
+            for by_device in series.sweeps(results).values()
+            if self.device in by_device
         ]
         reasons = self._reasons(results, width)
         room = max(2, height - len(reasons) - (_WORTHWHILE_PLOT + 1 if curves else 0))
         if len(lines) > room:
-            lines = [self._result_lines(each, width, name_width)[0] for each in listed]
+            lines = [self._result_lines(result, width, name_width)[0] for result in listed]
         if len(lines) > room:
             lines[room - 1 :] = [[("… r lists them all", "quiet")]]
         lines += reasons
         left = height - len(lines)
         curves = curves[: max(1, left // (_WORTHWHILE_PLOT + 1))]
         for curve in curves:
-            each = min(_TALLEST_PLOT, left // len(curves) - 1)
-            lines += [[], *bench_plots.sweep_plot(curve, width, each)]
+            plot_rows = min(_TALLEST_PLOT, left // len(curves) - 1)
+            lines += [[], *bench_plots.sweep_plot(curve, width, plot_rows)]
         return lines
 
     def _result_lines(self, result: Result, width: int, name_width: int) -> list[Line]:
@@ -161,9 +168,9 @@ class EntryView(Canvas):
         return lines
 
     def _reasons(self, results: Sequence[Result], width: int) -> list[Line]:
-        stopped = {each.reason: each for each in results if each.reason}
+        stopped = {result.reason: result for result in results if result.reason}
         return [
             line
-            for reason, each in list(stopped.items())[:2]
-            for line in wrapped(reason, width, result_lines.status_ink(each).split()[0])
+            for reason, result in list(stopped.items())[:2]
+            for line in wrapped(reason, width, result_lines.status_ink(result).split()[0])
         ]

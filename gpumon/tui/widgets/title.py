@@ -9,7 +9,7 @@ from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.usage import busy_while_pausing
 from gpumon.tui.render.device_rows import one_model
 from gpumon.tui.render.device_status import Remark, marked, remarks
-from gpumon.tui.render.lines import Line, as_many_as_fit, fit_line, length, on_ground
+from gpumon.tui.render.lines import Line, as_many_as_fit, fit_line, length, with_background
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
 
@@ -18,7 +18,7 @@ _LONGEST_HOST_NAME = 24
 
 
 class TitleBar(Canvas):
-    """On every screen, so that a simulated node says so on every screen."""
+    """The top line of every screen, with the node's summary and badges such as SIMULATED."""
 
     def paint(self, width: int, height: int) -> list[Line]:
         left: Line = [(" gpumon ", "background bold on-accent")]
@@ -27,7 +27,7 @@ class TitleBar(Canvas):
         if self.board.badge:
             left.append((f" {self.board.badge} ", "normal bold on-frame"))
         if self.board.paused_at is not None:
-            left.append((f" {_pause_words(self.board)} ", "background bold on-normal"))
+            left.append((f" {_pause_label(self.board)} ", "background bold on-normal"))
         left.append((" ", "normal"))
         right: Line = []
         if snapshot := self.board.snapshot:
@@ -47,7 +47,7 @@ class TitleBar(Canvas):
             room = width - length(left) - 3
             right = [*as_many_as_fit(versions, room), (" ", "normal")]
             right = right if length(right) <= room + 1 else []
-        return [on_ground([*fit_line(left, width - length(right)), *right], "on-bar")]
+        return [with_background([*fit_line(left, width - length(right)), *right], "on-bar")]
 
     def _model(self, snapshot: Snapshot) -> str | None:
         if not snapshot.gpus:
@@ -63,7 +63,7 @@ class TitleBar(Canvas):
         return labels.node_summary(steady, lambda gpu: remarks(board, gpu)[0])
 
 
-def _pause_words(board: Board) -> str:
+def _pause_label(board: Board) -> str:
     if board.cursor is None or (moment := board.clock_time(board.cursor)) is None:
         return "PAUSED"
     ago = units.duration((board.history.now or 0) - board.cursor)

@@ -7,8 +7,8 @@ from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
 
 
-class Page(Canvas):
-    DEFAULT_CSS = "Page { height: 1; }"
+class TextBlock(Canvas):
+    DEFAULT_CSS = "TextBlock { height: 1; }"
 
     def __init__(self, board: Board, write: Callable[[int], list[Line]]) -> None:
         super().__init__(board)
