@@ -54,7 +54,7 @@ def expand(text: str) -> list[str]:
         ) from None
     if not nodes:
         raise UsageError("--hosts names no node. Give a node set such as gpu[01-40],login1.")
-    names = sorted(sorted(nodes), key=natural)
+    names = sorted(sorted(nodes), key=natural_sort_key)
     for name in names:
         if not _is_name(name):
             raise UsageError(f"'{name}' is not a host name. Separate nodes with commas.")
@@ -68,7 +68,7 @@ def _is_name(name: str) -> bool:
 def _folded(hosts: list[str]) -> Iterator[str]:
     """By one number at a time, the last first. ClusterShell's own way is quadratic."""
     patterns: dict[str, list[tuple[str, ...]]] = {}
-    for name in sorted(hosts, key=natural):
+    for name in sorted(hosts, key=natural_sort_key):
         patterns.setdefault(_NUMBER.sub("%s", name), []).append(tuple(_NUMBER.findall(name)))
     for pattern, rows in sorted(patterns.items()):
         for place in reversed(range(len(rows[0]))):
@@ -89,6 +89,6 @@ def fold(names: Iterable[str]) -> str:
     return ",".join([*hosts, *(printable(name) for name in names if not _is_name(name))])
 
 
-def natural(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """A sort key that puts gpu9 before gpu10."""
     return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(name))]

@@ -17,7 +17,7 @@ from typing import BinaryIO
 from gpumon.cli import flags, output
 from gpumon.compare.comparison import compare
 from gpumon.compare.report_files import documents_in
-from gpumon.compare.reports import Report, read_report
+from gpumon.compare.reports import NodeReport, read_report
 from gpumon.compare.text import comparison_text
 from gpumon.documents.codec import DocumentError, dumps
 from gpumon.documents.kinds import document
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_json_flag(parser)
 
 
-def _read_stream(stream: BinaryIO, name: str) -> Iterator[Report | str]:
+def _read_stream(stream: BinaryIO, name: str) -> Iterator[NodeReport | str]:
     entry, complaints = None, 0
     for entry in documents_in(stream, name):
         try:
@@ -54,7 +54,7 @@ def _read_stream(stream: BinaryIO, name: str) -> Iterator[Report | str]:
         yield f"{name} holds no report. Make one with `gpumon check --json`."
 
 
-def _read(name: str) -> Iterator[Report | str]:
+def _read(name: str) -> Iterator[NodeReport | str]:
     """Yield the file's reports, and a message for each part that could not be read."""
     try:
         if name == _STDIN:
@@ -128,7 +128,7 @@ def run(arguments: argparse.Namespace) -> int:
         read = [item for name in names for item in _read(name)]
     finally:
         gc.enable()
-    reports = [item for item in read if isinstance(item, Report)]
+    reports = [item for item in read if isinstance(item, NodeReport)]
     complaints = [item for item in read if isinstance(item, str)]
     shown = complaints[:_MOST_COMPLAINTS]
     if len(complaints) > len(shown):

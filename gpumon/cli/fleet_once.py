@@ -14,7 +14,7 @@ from gpumon.fleet.gather import FleetCommand, NodeAnswer
 from gpumon.fleet.ssh import SshAccess
 from gpumon.fleet.status_table import StatusTable
 from gpumon.health.findings import EXIT_CODES
-from gpumon.nodeset import fold, natural
+from gpumon.nodeset import fold, natural_sort_key
 from gpumon.observer.observer import Observer
 from gpumon.strings import counted, printable
 
@@ -55,7 +55,7 @@ class _StatusRows:
             complete or time.monotonic() > self._held_since + _SORTING_SECONDS
         ):
             return True
-        rows, self._held = sorted(self._held, key=lambda node: natural(node.name)), []
+        rows, self._held = sorted(self._held, key=lambda node: natural_sort_key(node.name)), []
         self._nodes += rows
         lines, self._lines = [*self._lines, *map(self._table.row, rows)], []
         if complete:
@@ -84,7 +84,7 @@ def _show_progress(answers: list[NodeAnswer]) -> bool:
 def _print_nodes_with_room(answers: Sequence[NodeAnswer], as_json: bool) -> int:
     """Print a line for each node that has enough free GPUs, and return the exit code."""
     has_room = False
-    for answer in sorted(answers, key=lambda answer: natural(answer.node)):
+    for answer in sorted(answers, key=lambda answer: natural_sort_key(answer.node)):
         chosen = None if answer.trouble else answer.document.get("chosen")
         has_room = has_room or bool(chosen)
         if as_json:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gpumon.bench.results import Result
-from gpumon.compare.report_files import Found, documents_in
+from gpumon.compare.report_files import FoundDocument, documents_in
 from gpumon.compare.reports import read_report
 from gpumon.documents.codec import DocumentError, parse
 from gpumon.errors import UsageError
@@ -13,7 +13,7 @@ from gpumon.telemetry.node import NodeSetup, Port
 _REMEDY = "Make one with `gpumon check --json > good.json` on a healthy, free node."
 
 
-def _figures(entry: Found) -> list[Result]:
+def _figures(entry: FoundDocument) -> list[Result]:
     if entry.complaint:
         raise DocumentError(entry.complaint)
     report = read_report(entry.document, entry.place)

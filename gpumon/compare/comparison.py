@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gpumon import units
 from gpumon.bench.results import Result
 from gpumon.compare import runs as history
-from gpumon.compare.reports import Figure, Measure, Report
+from gpumon.compare.reports import MeasureKey, NodeReport, ReportedFigure
 from gpumon.compare.runs import Progression
 from gpumon.health.baselines import is_graded, level_of
 from gpumon.health.findings import Finding, Level
@@ -35,7 +35,7 @@ class Outlier:
 
 
 @dataclass(frozen=True)
-class Group:
+class BenchmarkGroup:
     """One benchmark on one model."""
 
     model: str
@@ -50,7 +50,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Node:
+class ComparedNode:
     name: str
     # The worst of its own check's verdict and of `findings`.
     verdict: str
@@ -65,8 +65,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Comparison:
-    nodes: tuple[Node, ...]
-    groups: tuple[Group, ...]
+    nodes: tuple[ComparedNode, ...]
+    groups: tuple[BenchmarkGroup, ...]
     changes: tuple[Progression, ...]
 
 
@@ -92,17 +92,17 @@ def _outliers(entries: Sequence[_Entry]) -> Iterator[Outlier]:
                 yield Outlier(node, result.device, result.uuid, level, mean, usual, under)
 
 
-def _group(measure: Measure, entries: Sequence[_Entry]) -> Group:
+def _group(measure: MeasureKey, entries: Sequence[_Entry]) -> BenchmarkGroup:
     means = [mean for _, _, mean in entries]
     slowest: dict[str, float] = {}
     for node, _, mean in entries:
         slowest[node] = min(mean, slowest.get(node, mean))
     spread = (len(means), statistics.median(means), min(means), max(means))
     outliers = tuple(_outliers(entries))
-    return Group(measure.model, measure.label, measure.unit, *spread, outliers, slowest)
+    return BenchmarkGroup(measure.model, measure.label, measure.unit, *spread, outliers, slowest)
 
 
-def _outlier_findings(group: Group) -> Iterator[tuple[str, Finding]]:
+def _outlier_findings(group: BenchmarkGroup) -> Iterator[tuple[str, Finding]]:
     """A bad link slows many pairs, so a node gets one finding for all of a group's."""
     by_subject: dict[tuple[str, str | None], list[Outlier]] = {}
     for outlier in group.outliers:
@@ -121,7 +121,7 @@ def _outlier_findings(group: Group) -> Iterator[tuple[str, Finding]]:
         yield node, Finding("outlier", gpu, worst.level, message)
 
 
-def _own_finding(figure: Figure) -> list[Finding]:
+def _own_finding(figure: ReportedFigure) -> list[Finding]:
     """What `bench` said of the figure, which may be slow like all the others."""
     result = figure.result
     if result.status != "ok" or not (flag := figures.flag(result)):
@@ -130,13 +130,13 @@ def _own_finding(figure: Figure) -> list[Finding]:
     return [Finding("speed", result.device.gpu, flag[1], message)]
 
 
-def _node(name: str, runs: Sequence[Report], compared: Sequence[Finding]) -> Node:
+def _node(name: str, runs: Sequence[NodeReport], compared: Sequence[Finding]) -> ComparedNode:
     findings = [*history.latest_findings(runs), *compared]
     own = [run.verdict for run in runs if run.verdict][-1:]
     found = {*own, *(_LEVEL_VERDICTS[each.level] for each in findings if not each.accepted)}
     snapshots = [run.snapshot for run in runs if run.snapshot]
     models = [gpu.name or "unknown model" for each in snapshots[-1:] for gpu in each.gpus]
-    return Node(
+    return ComparedNode(
         name,
         min(found, key=VERDICTS.index, default="pass"),
         any(each.simulated for each in snapshots),
@@ -147,9 +147,9 @@ def _node(name: str, runs: Sequence[Report], compared: Sequence[Finding]) -> Nod
     )
 
 
-def compare(reports: Iterable[Report]) -> Comparison:
+def compare(reports: Iterable[NodeReport]) -> Comparison:
     nodes = history.by_node(reports)
-    measured: dict[Measure, list[_Entry]] = {}
+    measured: dict[MeasureKey, list[_Entry]] = {}
     compared: dict[str, list[Finding]] = {name: [] for name in nodes}
     for name, runs in nodes.items():
         for figure in history.latest_figures(runs):

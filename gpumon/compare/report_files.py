@@ -42,7 +42,7 @@ _TOO_LARGE = "it is over 1 GiB; split it into several files"
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundDocument:
     """A document, or why what began as one is not."""
 
     place: str
@@ -107,16 +107,16 @@ class _Scanner:
     def pending(self) -> int:
         return self._text.tell()
 
-    def add(self, text: str) -> list[Found]:
+    def add(self, text: str) -> list[FoundDocument]:
         if not self._broken:
             self._text.write(text)
         return list(self._scan(ended=False)) if self.pending >= self._due else []
 
-    def end_block(self) -> list[Found]:
+    def end_block(self) -> list[FoundDocument]:
         found, self._broken = list(self._scan(ended=True)), False
         return found
 
-    def _scan(self, ended: bool) -> Iterator[Found]:
+    def _scan(self, ended: bool) -> Iterator[FoundDocument]:
         text, self._text = self._text.getvalue(), io.StringIO()
         text = _without_iterations(text) if self._intact else text
         decoder, position, rest = json.JSONDecoder(), 0, ""
@@ -140,17 +140,17 @@ class _Scanner:
                     broken = _BROKEN + _where(error)
                     complaint = _TANGLED if tangled else broken if ended else _ENDLESS
                     self._broken, self._intact, rest = True, False, ""
-                    yield Found(self.place, None, complaint, self._node)
+                    yield FoundDocument(self.place, None, complaint, self._node)
                 break
-            yield Found(self.place, document, None, self._node)
+            yield FoundDocument(self.place, document, None, self._node)
         self._text.write("" if ended else rest)
         # By a share of its length, so that all attempts at one document cost no more than a few.
         self._due = self.pending + max(_LEAST_SCANNED, self.pending // 2)
 
 
-def _sort_out(
+def _scan_by_writer(
     lines: Iterator[str], name: str, plain: _Scanner, labelled: dict[str, _Scanner]
-) -> Iterator[Found]:
+) -> Iterator[FoundDocument]:
     """Give each line to its writer's scanner."""
     scanner: _Scanner | None = plain
     number, pending, at_start = 1, 0, True
@@ -181,11 +181,11 @@ def _sort_out(
         number, at_start = number + line.count("\n"), line.endswith("\n")
 
 
-def documents_in(stream: BinaryIO, name: str) -> Iterator[Found]:
+def documents_in(stream: BinaryIO, name: str) -> Iterator[FoundDocument]:
     """`stream` is a buffered file. The whole documents before a `DocumentError` are given too."""
     plain, labelled, failure = _Scanner(f"{name}, line 1"), dict[str, _Scanner](), None
     try:
-        yield from _sort_out(_lines(stream), name, plain, labelled)
+        yield from _scan_by_writer(_lines(stream), name, plain, labelled)
     except DocumentError as error:
         failure = error
     for scanner in (plain, *labelled.values()):

@@ -18,7 +18,7 @@ _LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Measure:
+class MeasureKey:
     """Figures can be compared when all of this is the same."""
 
     model: str
@@ -33,13 +33,13 @@ class Measure:
 
 
 @dataclass(frozen=True, slots=True)
-class Figure:
-    measure: Measure
+class ReportedFigure:
+    measure: MeasureKey
     result: Result
 
 
 @dataclass(frozen=True)
-class Report:
+class NodeReport:
     node: str
     kind: str
     # Where it was read.
@@ -47,7 +47,7 @@ class Report:
     snapshot: Snapshot | None = None
     verdict: str | None = None
     versions: Mapping[str, str | None] = field(default_factory=dict)
-    figures: tuple[Figure, ...] = ()
+    figures: tuple[ReportedFigure, ...] = ()
     # The warnings, the failures, and what kept the check from a verdict.
     findings: tuple[Finding, ...] = ()
     error: str | None = None
@@ -104,7 +104,7 @@ def _model(result: Result, snapshot: Snapshot, models: Mapping[Device, str | Non
     return models.get(result.device.ends[0]) or result.name or result.device
 
 
-def _figures(results: tuple[Result, ...], snapshot: Snapshot) -> tuple[Figure, ...]:
+def _figures(results: tuple[Result, ...], snapshot: Snapshot) -> tuple[ReportedFigure, ...]:
     models = {gpu.device: gpu.name for gpu in snapshot.gpus}
     figures = []
     for place, result in enumerate(results):
@@ -115,12 +115,12 @@ def _figures(results: tuple[Result, ...], snapshot: Snapshot) -> tuple[Figure, .
         if result.status == "ok" and (result.mean or 0) < 0:
             raise DocumentError(f"results[{place}].mean is below zero")
         model = _model(result, snapshot, models)[:_LONGEST_NAME]
-        measure = Measure(model, result.benchmark, what, result.unit)
-        figures.append(Figure(measure, result))
+        measure = MeasureKey(model, result.benchmark, what, result.unit)
+        figures.append(ReportedFigure(measure, result))
     return tuple(figures)
 
 
-def read_report(document: Any, place: str, node: str | None = None) -> Report:
+def read_report(document: Any, place: str, node: str | None = None) -> NodeReport:
     """`node` is its name where the document gives none, as an error may not."""
     check_schema(document)
     if (kind := document.get("kind")) not in _KINDS:
@@ -130,11 +130,13 @@ def read_report(document: Any, place: str, node: str | None = None) -> Report:
     name = name[:_LONGEST_NAME]
     if kind == "error":
         state = f"{contents.state.replace('_', ' ')}: " if contents.state else ""
-        return Report(name, kind, place, error=state + (contents.message or "It gave no reason."))
+        return NodeReport(
+            name, kind, place, error=state + (contents.message or "It gave no reason.")
+        )
     if kind == "check" and contents.verdict not in EXIT_CODES:
         raise DocumentError(f"its verdict should be one of {', '.join(EXIT_CODES)}")
     snapshot = parse(Snapshot, document)
-    return Report(
+    return NodeReport(
         name,
         kind,
         place,

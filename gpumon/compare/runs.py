@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpumon.compare.reports import Figure, Measure, Report
+from gpumon.compare.reports import MeasureKey, NodeReport, ReportedFigure
 from gpumon.health.findings import Finding, Level
-from gpumon.nodeset import natural
+from gpumon.nodeset import natural_sort_key
 from gpumon.telemetry.device import Device
 from gpumon.telemetry.readings import Snapshot
 
@@ -40,13 +40,13 @@ class Progression:
     notes: tuple[str, ...]
 
 
-def _uuids(report: Report) -> set[str]:
+def _uuids(report: NodeReport) -> set[str]:
     return {gpu.uuid for gpu in report.snapshot.gpus if gpu.uuid} if report.snapshot else set()
 
 
-def by_node(reports: Iterable[Report]) -> dict[str, list[Report]]:
+def by_node(reports: Iterable[NodeReport]) -> dict[str, list[NodeReport]]:
     """Oldest first. Containers share names, so reports with no GPU in common are kept apart."""
-    named: dict[str, list[list[Report]]] = {}
+    named: dict[str, list[list[NodeReport]]] = {}
     # By name, then by UUID: the place of the first machine that had that GPU.
     owners: dict[str, dict[str, int]] = {}
     for report in reports:
@@ -58,8 +58,8 @@ def by_node(reports: Iterable[Report]) -> dict[str, list[Report]]:
             machines.append([])
         machines[place].append(report)
         known.update(dict.fromkeys(uuids, place))
-    nodes: dict[str, list[Report]] = {}
-    for name in sorted(named, key=natural):
+    nodes: dict[str, list[NodeReport]] = {}
+    for name in sorted(named, key=natural_sort_key):
         for number, runs in enumerate(named[name], 1):
             # An error has no time, so then the order they were given in stands.
             if all(run.snapshot for run in runs):
@@ -68,11 +68,11 @@ def by_node(reports: Iterable[Report]) -> dict[str, list[Report]]:
     return nodes
 
 
-def latest_figures(runs: Sequence[Report]) -> list[Figure]:
+def latest_figures(runs: Sequence[NodeReport]) -> list[ReportedFigure]:
     """The last run of each benchmark. One that failed then does not fall back on an older one."""
-    latest: dict[str, list[Figure]] = {}
+    latest: dict[str, list[ReportedFigure]] = {}
     for run in runs:
-        fresh: dict[str, list[Figure]] = {}
+        fresh: dict[str, list[ReportedFigure]] = {}
         for figure in run.figures:
             fresh.setdefault(figure.result.benchmark, []).append(figure)
         latest |= fresh
@@ -88,7 +88,7 @@ def _state_findings(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("state", None, level, problem)
 
 
-def _result_findings(figures: Iterable[Figure]) -> Iterator[Finding]:
+def _result_findings(figures: Iterable[ReportedFigure]) -> Iterator[Finding]:
     """One cause often stops many jobs, and is told once."""
     stopped: dict[tuple[str, str | None], tuple[dict[str, None], dict[str, None]]] = {}
     for result in (figure.result for figure in figures):
@@ -100,7 +100,7 @@ def _result_findings(figures: Iterable[Figure]) -> Iterator[Finding]:
         yield Finding("benchmark", None, _STATUS_LEVELS[status], message.strip())
 
 
-def latest_findings(runs: Sequence[Report]) -> list[Finding]:
+def latest_findings(runs: Sequence[NodeReport]) -> list[Finding]:
     last, findings = runs[-1], []
     if last.error:
         findings.append(Finding("report", None, "not_checked", last.error))
@@ -112,7 +112,7 @@ def latest_findings(runs: Sequence[Report]) -> list[Finding]:
     return [*findings, *_result_findings(latest_figures(benches))]
 
 
-def _means(run: Report) -> dict[tuple[Device, Measure], float | None]:
+def _means(run: NodeReport) -> dict[tuple[Device, MeasureKey], float | None]:
     return {
         (figure.result.device, figure.measure): figure.result.mean
         for figure in run.figures
@@ -120,7 +120,7 @@ def _means(run: Report) -> dict[tuple[Device, Measure], float | None]:
     }
 
 
-def _changes(before: Report, after: Report) -> Iterator[Change]:
+def _changes(before: NodeReport, after: NodeReport) -> Iterator[Change]:
     old, new = _means(before), _means(after)
     for key in old | new:
         (device, measure), was, now = key, old.get(key), new.get(key)
@@ -128,7 +128,7 @@ def _changes(before: Report, after: Report) -> Iterator[Change]:
         yield Change(device, measure.label, measure.unit, was, now, percent)
 
 
-def _notes(before: Report, after: Report) -> Iterator[str]:
+def _notes(before: NodeReport, after: NodeReport) -> Iterator[str]:
     for name, was, now in (
         ("The verdict", before.verdict, after.verdict),
         *((name, version, after.versions.get(name)) for name, version in before.versions.items()),
@@ -148,7 +148,7 @@ def _notes(before: Report, after: Report) -> Iterator[str]:
                     yield f"{word}: {finding.message}"
 
 
-def progression(node: str, runs: Sequence[Report]) -> Progression | None:
+def progression(node: str, runs: Sequence[NodeReport]) -> Progression | None:
     """From the first run to the last."""
     timed = [(run, run.snapshot.time) for run in runs if run.snapshot]
     if len(timed) < 2:

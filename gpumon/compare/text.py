@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpumon import units
-from gpumon.compare.comparison import VERDICTS, Comparison, Group, Node
+from gpumon.compare.comparison import VERDICTS, BenchmarkGroup, ComparedNode, Comparison
 from gpumon.compare.runs import Change, Progression
 from gpumon.health.findings import Finding
 from gpumon.nodeset import fold
@@ -17,7 +17,7 @@ _MOST_SIDE_BY_SIDE = 6
 _NOTABLE_PERCENT = 10
 
 
-def _model_table(groups: Sequence[Group], order: Mapping[str, int]) -> Iterator[str]:
+def _model_table(groups: Sequence[BenchmarkGroup], order: Mapping[str, int]) -> Iterator[str]:
     names = sorted({name for g in groups for name in g.slowest_by_node}, key=order.__getitem__)
     beside = names if 1 < len(names) <= _MOST_SIDE_BY_SIDE else []
     rows = [["BENCHMARK", "N", "MEDIAN", "MIN", "MAX", *(f"{name}  " for name in beside)]]
@@ -37,11 +37,11 @@ def _model_table(groups: Sequence[Group], order: Mapping[str, int]) -> Iterator[
 
 
 def _models(comparison: Comparison) -> Iterator[list[str]]:
-    owners: dict[str, list[Node]] = {}
+    owners: dict[str, list[ComparedNode]] = {}
     for node in comparison.nodes:
         for model in node.gpus:
             owners.setdefault(model, []).append(node)
-    tables: dict[str, list[Group]] = {model: [] for model in owners}
+    tables: dict[str, list[BenchmarkGroup]] = {model: [] for model in owners}
     for group in comparison.groups:
         tables.setdefault(group.model, []).append(group)
     order = {node.name: place for place, node in enumerate(comparison.nodes)}
@@ -53,7 +53,7 @@ def _models(comparison: Comparison) -> Iterator[list[str]]:
         yield [title, *(_model_table(groups, order) if groups else ())]
 
 
-def _differences(nodes: Sequence[Node]) -> list[str]:
+def _differences(nodes: Sequence[ComparedNode]) -> list[str]:
     """Where the nodes are not alike, the usual value and who has another."""
     facts: dict[str, dict[str, list[str]]] = {}
     for node in nodes:
@@ -110,7 +110,7 @@ def _finding_rows(findings: Sequence[Finding]) -> list[list[str]]:
     return rows
 
 
-def _attention(nodes: Sequence[Node]) -> Iterator[list[str]]:
+def _attention(nodes: Sequence[ComparedNode]) -> Iterator[list[str]]:
     """Nodes with the very same findings share an entry."""
     alike: dict[tuple[str, tuple[Finding, ...]], list[str]] = {}
     for node in sorted(nodes, key=lambda node: VERDICTS.index(node.verdict)):
@@ -121,7 +121,7 @@ def _attention(nodes: Sequence[Node]) -> Iterator[list[str]]:
         yield [f"{fold(names)}: {verdict}", *(f"  {line}" for line in lines)]
 
 
-def _summary(nodes: Sequence[Node]) -> list[str]:
+def _summary(nodes: Sequence[ComparedNode]) -> list[str]:
     counts = Counter(
         node.verdict if node.checked or node.verdict != "pass" else "with nothing amiss"
         for node in nodes

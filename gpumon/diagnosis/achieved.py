@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from gpumon.bench.models import find_model
 from gpumon.bench.results import Result
-from gpumon.diagnosis.window import Window, mean
+from gpumon.diagnosis.window import GpuWindow, mean
 from gpumon.health.baseline_store import BaselineStore, read_entries
 from gpumon.telemetry.readings import Gpu
 
@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
     operations_a_cycle: float | None
 
 
-def _operations(entry: dict[str, Any]) -> float | None:
+def _operations_per_cycle(entry: dict[str, Any]) -> float | None:
     measured, clock = entry.get("operations_a_cycle"), entry.get("sm_clock_mhz")
     if isinstance(measured, int | float) and measured > 0:
         return measured
@@ -50,7 +50,7 @@ def stored_calibrations(gpus: Iterable[Gpu]) -> dict[str | None, Calibration]:
     for gpu in gpus:
         entries = [*filter(_is_full_gemm, read_entries(store.path_of(gpu.uuid)))][-_RECENT_BURSTS:]
         if entries:
-            known = [*filter(None, map(_operations, entries))]
+            known = [*filter(None, map(_operations_per_cycle, entries))]
             tflops = median(each["mean"] for each in entries)
             found[gpu.uuid] = Calibration(tflops, median(known) if known else None)
     return found
@@ -66,16 +66,16 @@ def calibration_from(result: Result) -> Calibration | None:
     }
     if not result.mean or not _is_full_gemm(entry):
         return None
-    return Calibration(result.mean, _operations(entry))
+    return Calibration(result.mean, _operations_per_cycle(entry))
 
 
-class Estimate(NamedTuple):
+class TflopsEstimate(NamedTuple):
     tflops: float | None = None
     precision: Literal["half", "fp64", "int8"] | None = None
     gemm_tflops: float | None = None
 
 
-def estimate(seen: Window, calibration: Calibration | None) -> Estimate:
+def estimate_tflops(seen: GpuWindow, calibration: Calibration | None) -> TflopsEstimate:
     model = find_model(seen.gpu.name)
     operations: float | None = model.operations_a_cycle if model else None
     if calibration and (own := calibration.operations_a_cycle):
@@ -88,17 +88,17 @@ def estimate(seen: Window, calibration: Calibration | None) -> Estimate:
         if each.tensor_active_percent is not None and each.sm_clock_mhz
     )
     if cycles is None or not operations or seen.gpu.mig_enabled:
-        return Estimate()
+        return TflopsEstimate()
     # Work in fp32 goes mostly past the tensor cores, so their activity would understate it.
     if seen.amount("fp32_active_percent") >= max(_BUSY_FP32_PERCENT, 2 * (seen.tensor or 0)):
-        return Estimate()
+        return TflopsEstimate()
     precision: Literal["fp64", "int8"]
     for precision in ("fp64", "int8"):
         share = mean(getattr(each, f"tensor_{precision}_active_percent") for each in seen.samples)
         if share and share > (seen.tensor or 0) / 2:
             if not (model and model.peak.get(precision) and model.peak.get("half")):
-                return Estimate()
+                return TflopsEstimate()
             operations *= model.peak[precision] / model.peak["half"]
-            return Estimate(round(cycles * operations / 1e12, 1), precision)
+            return TflopsEstimate(round(cycles * operations / 1e12, 1), precision)
     gemm = round(calibration.tflops, 1) if calibration else None
-    return Estimate(round(cycles * operations / 1e12, 1), "half", gemm)
+    return TflopsEstimate(round(cycles * operations / 1e12, 1), "half", gemm)

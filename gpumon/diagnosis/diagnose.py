@@ -5,9 +5,9 @@ from types import MappingProxyType
 
 from gpumon import units
 from gpumon.diagnosis import gpu_side, host_side, placement, ranks, serving, stack_evidence
-from gpumon.diagnosis.achieved import Calibration, estimate
-from gpumon.diagnosis.limits import Diagnosis, Lag, Verdict
-from gpumon.diagnosis.window import Window
+from gpumon.diagnosis.achieved import Calibration, estimate_tflops
+from gpumon.diagnosis.limits import Diagnosis, Lag, LimitVerdict
+from gpumon.diagnosis.window import GpuWindow
 from gpumon.telemetry import problems
 from gpumon.telemetry.growth import Growth, GrowthWatch
 from gpumon.telemetry.jobs import by_job
@@ -27,74 +27,78 @@ _NOTABLE_GAPS_PERCENT = 8
 _SOON_SECONDS = 24 * 3600
 
 
-def _unexplained(seen: Window) -> Verdict | None:
+def _undiagnosable_verdict(seen: GpuWindow) -> LimitVerdict | None:
     gpu = seen.gpu
     if gpu.state != "ok":
-        return Verdict("unknown", *problems.of_gpu(gpu))
+        return LimitVerdict("unknown", *problems.of_gpu(gpu))
     if is_busy_without_process(gpu):
         message = "reports full utilization, although no process or memory is in use on it."
-        return Verdict("unknown", message, "It may need a reset. `gpumon check` says how.")
+        return LimitVerdict("unknown", message, "It may need a reset. `gpumon check` says how.")
     if gpu.use == "free" and not seen.samples:
-        return Verdict("free", "has no job.")
+        return LimitVerdict("free", "has no job.")
     if gpu.mig_enabled:
-        return Verdict("unknown", "is split into MIG instances, whose activity the driver hides.")
+        return LimitVerdict(
+            "unknown", "is split into MIG instances, whose activity the driver hides."
+        )
     if len(seen.samples) < FEWEST_SAMPLES or seen.seconds < _SHORTEST_SECONDS:
-        return Verdict("unknown", "has not been seen at work for long enough.", "Watch for longer.")
+        return LimitVerdict(
+            "unknown", "has not been seen at work for long enough.", "Watch for longer."
+        )
     if seen.load is None and seen.sm is None:
-        return Verdict("unknown", "does not report its utilization.")
+        return LimitVerdict("unknown", "does not report its utilization.")
     return None
 
 
-def _loaded(seen: Window, traffic: gpu_side.Traffic | None) -> Verdict:
-    if seen.seconds >= _SHORTEST_HANG_SECONDS and gpu_side.spins(seen):
-        return gpu_side.stuck(seen)
-    verdict = gpu_side.communicates(seen, traffic) or gpu_side.unit(seen)
-    if slowed := gpu_side.throttled(seen):
+def _loaded_gpu_verdict(seen: GpuWindow, traffic: gpu_side.PeerTraffic | None) -> LimitVerdict:
+    if seen.seconds >= _SHORTEST_HANG_SECONDS and gpu_side.is_spinning(seen):
+        return gpu_side.stuck_verdict(seen)
+    verdict = gpu_side.communication_verdict(seen, traffic) or gpu_side.busiest_unit_verdict(seen)
+    if slowed := gpu_side.throttle_verdict(seen):
         return slowed._replace(also=(verdict.limit,))
     if seen.load is None or (lost := 100 - seen.load) < _NOTABLE_GAPS_PERCENT:
         return verdict
-    if starved := host_side.short_gaps(seen, lost):
+    if starved := host_side.short_gap_verdict(seen, lost):
         return starved._replace(also=(verdict.limit,))
     message = f"{verdict.message} For {lost:.0f}% of the time it waits for the host."
     return verdict._replace(message=message, also=(*verdict.also, "host"))
 
 
-def _by_itself(seen: Window, in_job: bool) -> Verdict:
-    if verdict := _unexplained(seen) or gpu_side.copies(seen, in_job):
+def _single_gpu_verdict(seen: GpuWindow, in_job: bool) -> LimitVerdict:
+    if verdict := _undiagnosable_verdict(seen) or gpu_side.host_link_verdict(seen, in_job):
         return verdict
     load, gpu = seen.load, seen.gpu
     if max(gpu.encoder_percent or 0, gpu.decoder_percent or 0) > max(load or 0, 10):
-        return Verdict("busy", "is mostly encoding or decoding video.")
+        return LimitVerdict("busy", "is mostly encoding or decoding video.")
     traffic = gpu_side.peer_traffic(seen, in_job)
     # SMs can only be this active while kernels run.
     if (load or seen.sm or 0) >= _FED_PERCENT or (
         load is None and (seen.sm or 0) >= gpu_side.FEW_SMS
     ):
-        return _loaded(seen, traffic)
-    talks = traffic and traffic.is_heavy and gpu_side.communicates(seen, traffic)
+        return _loaded_gpu_verdict(seen, traffic)
+    talks = traffic and traffic.is_heavy and gpu_side.communication_verdict(seen, traffic)
     # A copy engine's work counts as no utilization.
     if talks and ((load or 0) >= 2 * (seen.sm or 0) + 20 or (seen.sm or 0) < _NO_WORK_PERCENT):
         return talks
     if load is None:
         said = f"has its SMs {seen.sm:.0f}% active, and does not report its utilization."
-        return Verdict("unknown", said, also=("launch", "input", "communication"))
+        return LimitVerdict("unknown", said, also=("launch", "input", "communication"))
     if load < _NO_WORK_PERCENT or (
         load < 4 and all(each.use == "held" for each in seen.samples) and not seen.sm
     ):
-        verdict = host_side.no_work(seen)
+        verdict = host_side.no_work_verdict(seen)
     else:
-        verdict = host_side.pauses(seen, 100 - load) or placement.cpu_offload(seen)
-        verdict = verdict or host_side.gaps(seen, 100 - load)
+        verdict = host_side.pause_verdict(seen, 100 - load) or placement.cpu_offload(seen)
+        verdict = verdict or host_side.gap_verdict(seen, 100 - load)
     if (in_job or traffic) and verdict.limit in ("input", "launch", "host"):
         verdict = verdict._replace(also=(*verdict.also, "communication"))
-    if verdict.limit != "held" and gpu_side.throttled(seen):
+    if verdict.limit != "held" and gpu_side.throttle_verdict(seen):
         verdict = verdict._replace(also=(*verdict.also, "throttled"))
     return verdict
 
 
 def _diagnosis(
-    seen: Window,
-    verdict: Verdict,
+    seen: GpuWindow,
+    verdict: LimitVerdict,
     calibration: Calibration | None,
     growth: Growth | None,
     lag: Lag | None,
@@ -105,7 +109,7 @@ def _diagnosis(
             f" Its memory grows by {units.memory(growth.bytes_a_minute)} a minute, and at that "
             f"rate is full in {units.duration(growth.seconds_until_full)}."
         )
-    tflops, precision, gemm = estimate(seen, calibration)
+    tflops, precision, gemm = estimate_tflops(seen, calibration)
     return Diagnosis(
         gpu.index,
         gpu.uuid,
@@ -134,11 +138,11 @@ def diagnose(
     """For the GPUs of the last snapshot. `growth` knows of more than the window does."""
     if not snapshots:
         return []
-    windows = {gpu.index: Window(snapshots, gpu) for gpu in snapshots[-1].gpus}
+    windows = {gpu.index: GpuWindow(snapshots, gpu) for gpu in snapshots[-1].gpus}
     jobs = [[windows[gpu.index] for gpu in job] for job in by_job(snapshots[-1].gpus) if job[1:]]
     in_job = {seen.gpu.index: job for job in jobs for seen in job}
     verdicts = {
-        index: stack_evidence.with_line(seen, _by_itself(seen, index in in_job))
+        index: stack_evidence.with_line(seen, _single_gpu_verdict(seen, index in in_job))
         for index, seen in windows.items()
     }
     for job in jobs:

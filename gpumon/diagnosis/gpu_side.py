@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpumon import units
 from gpumon.bench.models import link_limit
-from gpumon.diagnosis.limits import Limit, Verdict
-from gpumon.diagnosis.window import Window
+from gpumon.diagnosis.limits import Limit, LimitVerdict
+from gpumon.diagnosis.window import GpuWindow
 from gpumon.health.causes import has_lowered_limit, has_unexplained_low_clock, slowdown_advice
 from gpumon.telemetry import throttle
 from gpumon.telemetry.siblings import lag_percent
@@ -44,7 +44,7 @@ _PIPE_ADVICE = {
 }
 
 
-def spins(seen: Window) -> bool:
+def is_spinning(seen: GpuWindow) -> bool:
     """A kernel is always running, and nothing moves."""
     power = seen.power_percent
     if (seen.utilization or 0) < 95 or max(
@@ -62,7 +62,7 @@ def spins(seen: Window) -> bool:
     return seen.memory_busy < 0.5 and power < _STILL_POWER
 
 
-def stuck(seen: Window) -> Verdict:
+def stuck_verdict(seen: GpuWindow) -> LimitVerdict:
     draws = (
         ""
         if seen.power_percent is None
@@ -73,7 +73,7 @@ def stuck(seen: Window) -> Verdict:
     )
     # Without counters, arithmetic that stays in its registers looks the same.
     unseen += ("busy",) if seen.sm is None else ()
-    return Verdict(
+    return LimitVerdict(
         "stuck",
         f"always has a kernel running, but{draws} shows no sign of progress.",
         "A rank that waits for another's checkpoint looks the same for a minute or two. If it "
@@ -83,7 +83,7 @@ def stuck(seen: Window) -> Verdict:
     )
 
 
-def copies(seen: Window, in_job: bool) -> Verdict | None:
+def host_link_verdict(seen: GpuWindow, in_job: bool) -> LimitVerdict | None:
     """Between GPUs, PCIe carries about as much each way."""
     inward, outward = seen.traffic("pcie")
     # Drivers give the card's own width as the most, whatever its slot.
@@ -108,35 +108,37 @@ def copies(seen: Window, in_job: bool) -> Verdict | None:
     if not full:
         advice = f"Copy from pinned memory, with `non_blocking=True`. {advice}"
     also: tuple[Limit, ...] = () if one_way else ("communication",)
-    return Verdict("host_link", said, advice, also, 100 - (works or 0))
+    return LimitVerdict("host_link", said, advice, also, 100 - (works or 0))
 
 
-class Traffic(NamedTuple):
+class PeerTraffic(NamedTuple):
     link: str | None
     words: str
     # On a link of the GPU's own, and enough to keep it waiting.
     is_heavy: bool = False
 
 
-def peer_traffic(seen: Window, in_job: bool) -> Traffic | None:
+def peer_traffic(seen: GpuWindow, in_job: bool) -> PeerTraffic | None:
     """The link to other GPUs that is in use. Data for a loader flows one way only."""
     if (rate := max(seen.traffic("nvlink"))) >= _LINK_IN_USE:
-        return Traffic("nvlink", f"{units.throughput(rate)} over NVLink", rate >= _HEAVY_TRAFFIC)
+        return PeerTraffic(
+            "nvlink", f"{units.throughput(rate)} over NVLink", rate >= _HEAVY_TRAFFIC
+        )
     if in_job and "pcie_rx_bytes_per_second" not in seen.evidence:
-        return Traffic(None, "other ranks beside it")
+        return PeerTraffic(None, "other ranks beside it")
     links = {"host_infiniband": "the host's InfiniBand", "host_network": "the host's network"}
     for link, name in ({"pcie": "PCIe"} | links if in_job else links).items():
         if (rate := min(seen.traffic(link))) >= (_LINK_IN_USE if link == "pcie" else _NO_TRAFFIC):
             heavy = link == "pcie" and rate >= _COPYING
-            return Traffic(link, f"{units.throughput(rate)} each way over {name}", heavy)
+            return PeerTraffic(link, f"{units.throughput(rate)} each way over {name}", heavy)
     return None
 
 
-def communicates(seen: Window, traffic: Traffic | None) -> Verdict | None:
+def communication_verdict(seen: GpuWindow, traffic: PeerTraffic | None) -> LimitVerdict | None:
     if seen.sm is None or seen.sm >= FEW_SMS or not traffic:
         return None
     slow_link = traffic.link in ("pcie", "host_network")
-    return Verdict(
+    return LimitVerdict(
         "communication",
         f"is mostly in transfers: its SMs are only {seen.sm:.0f}% active, with {traffic.words}.",
         "Do more work between transfers: larger batches, or gradient accumulation."
@@ -147,7 +149,7 @@ def communicates(seen: Window, traffic: Traffic | None) -> Verdict | None:
     )
 
 
-def throttled(seen: Window) -> Verdict | None:
+def throttle_verdict(seen: GpuWindow) -> LimitVerdict | None:
     gpu, highest = seen.gpu, seen.gpu.max_sm_clock_mhz
     share = seen.clock / highest if seen.clock and highest else None
     reasons = Counter(name for each in seen.samples for name in each.throttle_reasons or ())
@@ -170,25 +172,29 @@ def throttled(seen: Window) -> Verdict | None:
         if is_cool:
             said += f" Its reported temperature of {units.celsius(celsius)} does not explain that."
             advice = "A sensor may be wrong, or a part without one hot. Reset it, and look again."
-        return Verdict("throttled", said, advice, lost_percent=100 - 100 * (share or 1))
+        return LimitVerdict("throttled", said, advice, lost_percent=100 - 100 * (share or 1))
     return _low_clock(seen, share) if share else None
 
 
-def _low_clock(seen: Window, share: float) -> Verdict | None:
+def _low_clock(seen: GpuWindow, share: float) -> LimitVerdict | None:
     """Return a verdict for a clock that is low although the driver names no unusual reason."""
     at = f"is held at {units.megahertz(seen.clock)} of {seen.gpu.max_sm_clock_mhz:.0f}"
     power, lost = seen.power_percent or 0, 100 - 100 * share
     unlock = "Free its clocks with `sudo nvidia-smi -rgc`. If they stay low, reset it."
     if power >= _IMPOSSIBLE_POWER_PERCENT and share < 0.5:
         message = f"{at}, and reports {power:.0f}% of its power limit, which cannot be right."
-        return Verdict("throttled", message, "Its power sensor is faulty. Reset it.", (), lost)
+        return LimitVerdict("throttled", message, "Its power sensor is faulty. Reset it.", (), lost)
     if 2 * sum(map(has_unexplained_low_clock, seen.samples)) > len(seen.samples):
         if power >= _AT_LIMIT_PERCENT:
             message = f"{at} by its power limit, of which it draws {power:.0f}%."
-            return Verdict("throttled", message, "Only a higher limit would raise it.", (), lost)
-        return Verdict("throttled", f"{at}, by neither heat nor its power draw.", unlock, (), lost)
+            return LimitVerdict(
+                "throttled", message, "Only a higher limit would raise it.", (), lost
+            )
+        return LimitVerdict(
+            "throttled", f"{at}, by neither heat nor its power draw.", unlock, (), lost
+        )
     if 2 * sum(map(has_stuck_clock, seen.samples)) > len(seen.samples):
-        return Verdict("throttled", f"{at}, which is near its lowest clock.", unlock, (), lost)
+        return LimitVerdict("throttled", f"{at}, which is near its lowest clock.", unlock, (), lost)
     if percent := lag_percent(seen.clock, [seen.siblings_clock]):
         message = (
             f"{at}, where the others of its job run at {units.megahertz(seen.siblings_clock)}."
@@ -196,25 +202,25 @@ def _low_clock(seen: Window, share: float) -> Verdict | None:
         advice = (
             "Check its cooling, or ask for another card." if power >= _AT_LIMIT_PERCENT else unlock
         )
-        return Verdict("throttled", message, advice, (), percent)
+        return LimitVerdict("throttled", message, advice, (), percent)
     return None
 
 
-def _without_counters(seen: Window) -> Verdict:
+def _without_counters(seen: GpuWindow) -> LimitVerdict:
     at = f"runs kernels {seen.utilization:.0f}% of the time"
     at += "" if seen.power_percent is None else f" at {seen.power_percent:.0f}% of its power limit"
     memory = seen.memory_busy
     if memory is not None and memory >= _MEMORY_BUSY_BOUND:
         said = f"{at}, and its memory is busy {memory:.0f}% of the time."
-        return Verdict("memory", said, _LESS_TRAFFIC, ("compute",))
+        return LimitVerdict("memory", said, _LESS_TRAFFIC, ("compute",))
     also: tuple[Limit, ...] = ("compute", "no_tensor_cores", "memory")
     if seen.power_percent is None or seen.power_percent < _STILL_POWER:
         also += ("communication", "host_link", "stuck")
     said = f"{at}. There are no profiling counters to say which unit limits it."
-    return Verdict("busy", said, "A profiler can: try `torch.profiler`.", also)
+    return LimitVerdict("busy", said, "A profiler can: try `torch.profiler`.", also)
 
 
-def unit(seen: Window) -> Verdict:
+def busiest_unit_verdict(seen: GpuWindow) -> LimitVerdict:
     """The busiest part of a GPU that is not waiting for anything outside it."""
     if seen.sm is None and seen.tensor is None:
         return _without_counters(seen)
@@ -224,16 +230,16 @@ def unit(seen: Window) -> Verdict:
     near: tuple[Limit, ...] = ("compute",) if tensor >= 0.7 * _TENSOR_BOUND else ()
     near += ("memory",) if dram >= 0.6 * _DRAM_BOUND else ()
     if dram >= _DRAM_BOUND and dram > tensor:
-        return Verdict("memory", f"is bound by memory: its {both}.", _LESS_TRAFFIC, near)
+        return LimitVerdict("memory", f"is bound by memory: its {both}.", _LESS_TRAFFIC, near)
     if tensor >= _TENSOR_BOUND and tensor >= dram:
         said = f"is bound by its tensor cores, as it should be: its {both}."
-        return Verdict("compute", said, None, near)
+        return LimitVerdict("compute", said, None, near)
     pipe = max(_PIPE_ADVICE, key=lambda name: seen.amount(f"{name}_active_percent"))
     active = seen.amount(f"{pipe}_active_percent")
     if seen.tensor is not None and tensor < _NO_TENSOR:
         if active >= max(_PIPE_BOUND, dram):
             said = f"computes in {pipe}, whose pipe is {active:.0f}% active. Its {both}."
-            return Verdict("no_tensor_cores", said, _PIPE_ADVICE[pipe], near)
+            return LimitVerdict("no_tensor_cores", said, _PIPE_ADVICE[pipe], near)
         if (
             (seen.sm or 0) >= 85
             and seen.dram is not None
@@ -241,11 +247,11 @@ def unit(seen: Window) -> Verdict:
             and (seen.power_percent or 0) >= _WORKING_POWER
         ):
             said = f"draws {seen.power_percent:.0f}% of its power limit, yet its {both}."
-            return Verdict("no_tensor_cores", said, _PIPE_ADVICE["fp32"])
+            return LimitVerdict("no_tensor_cores", said, _PIPE_ADVICE["fp32"])
     said = (
         f"is at work, with its SMs {units.percent(seen.sm)} active. No unit stands out: its {both}."
     )
     if seen.sm is not None and seen.sm < FEW_SMS:
         advice = "Its kernels are too small to fill it. Try larger batches."
-        return Verdict("busy", said, advice, (*near, "launch", "communication"))
-    return Verdict("busy", said, "`torch.profiler` shows which kernels take the time.", near)
+        return LimitVerdict("busy", said, advice, (*near, "launch", "communication"))
+    return LimitVerdict("busy", said, "`torch.profiler` shows which kernels take the time.", near)

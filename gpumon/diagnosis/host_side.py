@@ -1,8 +1,8 @@
 """Why a GPU has gaps between its kernels, from what the job does on the host."""
 
 from gpumon import units
-from gpumon.diagnosis.limits import Limit, Verdict
-from gpumon.diagnosis.window import LOADED_PERCENT, Window
+from gpumon.diagnosis.limits import Limit, LimitVerdict
+from gpumon.diagnosis.window import LOADED_PERCENT, GpuWindow
 from gpumon.strings import counted
 from gpumon.telemetry.occupancy import WORKING_PERCENT
 
@@ -22,16 +22,16 @@ _FEWER_LAUNCHES = (
 )
 
 
-def saving_rate(seen: Window) -> float | None:
+def saving_rate(seen: GpuWindow) -> float | None:
     written = seen.amount("written_bytes_per_second")
     return written if written >= SAVING_BYTES_A_SECOND else None
 
 
-def pauses(seen: Window, lost: float) -> Verdict | None:
+def pause_verdict(seen: GpuWindow, lost: float) -> LimitVerdict | None:
     pause = seen.longest(lambda load: load < WORKING_PERCENT)
     worked = seen.longest(lambda load: load >= LOADED_PERCENT) >= _WORK_SECONDS
     if (written := saving_rate(seen)) and pause >= _WORK_SECONDS and not _loader_is_full(seen):
-        return Verdict(
+        return LimitVerdict(
             "stalls",
             f"pauses while its process writes {units.throughput(written)}, as for a checkpoint.",
             "Save less often or to faster storage, or save in the background (`async_save`).",
@@ -39,7 +39,7 @@ def pauses(seen: Window, lost: float) -> Verdict | None:
         )
     if worked and pause >= _PAUSE_SECONDS and not _loader_is_full(seen):
         asleep = seen.cpu is not None and seen.cpu < _AWAKE_PERCENT
-        return Verdict(
+        return LimitVerdict(
             "stalls",
             f"works at full load, but pauses for {pause:.0f} s at a time.",
             "Match the pauses with the job's log: checkpoints, evaluation or a new epoch's loader.",
@@ -49,17 +49,17 @@ def pauses(seen: Window, lost: float) -> Verdict | None:
     return None
 
 
-def _loader_is_full(seen: Window) -> bool:
+def _loader_is_full(seen: GpuWindow) -> bool:
     """A loader that keeps up fills its queue, and its workers then sleep."""
     return seen.has_loader and _workers_are_full(seen)
 
 
-def _workers_are_full(seen: Window) -> bool:
+def _workers_are_full(seen: GpuWindow) -> bool:
     # A second loader's workers, kept for evaluation, sleep meanwhile.
     return seen.amount("workers_at_full_cpu") >= max(0.5, 0.4 * seen.amount("workers"))
 
 
-def _spare_cores(seen: Window) -> int | None:
+def _spare_cores(seen: GpuWindow) -> int | None:
     count, load = seen.host.cpu_count, seen.evidence.get("host_cpu_percent")
     spare = [] if count is None or load is None else [count * (1 - load / 100)]
     if allowed := seen.amount("usable_cores"):
@@ -67,7 +67,7 @@ def _spare_cores(seen: Window) -> int | None:
     return max(0, round(min(spare))) if spare else None
 
 
-def _shortage(seen: Window) -> tuple[str, str] | None:
+def _cpu_shortage(seen: GpuWindow) -> tuple[str, str] | None:
     """Why the job gets less CPU than it wants, and the remedy. It then only seems to sleep."""
     if (throttled := seen.amount("cpu_throttled_percent")) >= _THROTTLED_PERCENT:
         return (
@@ -91,16 +91,16 @@ def _shortage(seen: Window) -> tuple[str, str] | None:
     return None
 
 
-def _its_workers(seen: Window) -> str:
+def _its_workers(seen: GpuWindow) -> str:
     kind = "loader worker" if seen.has_loader else "child process"
     count = round(seen.amount("workers"))
     return f"Its {counted(count, kind, None if seen.has_loader else 'child processes')}"
 
 
-def _starved(seen: Window, waits: str, lost: float) -> Verdict | None:
+def _slow_workers_verdict(seen: GpuWindow, waits: str, lost: float) -> LimitVerdict | None:
     """By its workers, where they tell."""
     asleep = seen.cpu is not None and seen.cpu < _AWAKE_PERCENT
-    workers, shortage = round(seen.amount("workers")), _shortage(seen)
+    workers, shortage = round(seen.amount("workers")), _cpu_shortage(seen)
     if not workers or not (asleep or _loader_is_full(seen)):
         return None
     they, each = _its_workers(seen), seen.amount("workers_cpu_percent") / workers
@@ -124,10 +124,12 @@ def _starved(seen: Window, waits: str, lost: float) -> Verdict | None:
         advice = f"Look for slow storage or network reads in the dataset. {more} to overlap them."
     if not seen.has_loader:
         said += " They may be doing something else, such as compiling."
-    return Verdict("input", f"{waits} {said}", advice, () if seen.has_loader else ("host",), lost)
+    return LimitVerdict(
+        "input", f"{waits} {said}", advice, () if seen.has_loader else ("host",), lost
+    )
 
 
-def _awake(seen: Window, lost: float) -> Verdict:
+def _busy_process_verdict(seen: GpuWindow, lost: float) -> LimitVerdict:
     """The process itself is at work. It launches kernels, or prepares data, or both."""
     gap = f"waits {lost:.0f}% of the time for its process"
     busiest = seen.evidence.get("busiest_thread_percent")
@@ -142,10 +144,10 @@ def _awake(seen: Window, lost: float) -> Verdict:
         if not seen.has_loader and "workers" in seen.evidence:
             said += " It has no loader workers, so it may also be preparing data."
         also: tuple[Limit, ...] = () if seen.has_loader else ("input",)
-        return Verdict("launch", said, _FEWER_LAUNCHES, also, lost)
+        return LimitVerdict("launch", said, _FEWER_LAUNCHES, also, lost)
     if one_thread and even and seen.has_loader and filled is None:
         said = f"{gap}, {at}. {_its_workers(seen)} can keep up."
-        return Verdict("launch", said, _FEWER_LAUNCHES, ("input",), lost)
+        return LimitVerdict("launch", said, _FEWER_LAUNCHES, ("input",), lost)
     advice = f"Find its hot spot with `py-spy top --pid {seen.process and seen.process.pid}`."
     if "workers" in seen.evidence and not seen.amount("workers"):
         at += " and has no workers"
@@ -153,33 +155,33 @@ def _awake(seen: Window, lost: float) -> Verdict:
             f"If it loads data itself, set `num_workers`. If not, {advice[0].lower()}{advice[1:]}"
         )
     said = f"{gap}, {at}. It may be preparing data or launching small kernels."
-    return Verdict("host", said, advice, ("input", "launch"), lost)
+    return LimitVerdict("host", said, advice, ("input", "launch"), lost)
 
 
-def short_gaps(seen: Window, lost: float) -> Verdict | None:
+def short_gap_verdict(seen: GpuWindow, lost: float) -> LimitVerdict | None:
     """Return a verdict if a loader that is nearly fast enough causes a busy GPU's gaps."""
     if not _loader_is_full(seen):
         return None
-    return _starved(seen, f"waits for data {lost:.0f}% of the time.", lost)
+    return _slow_workers_verdict(seen, f"waits for data {lost:.0f}% of the time.", lost)
 
 
-def gaps(seen: Window, lost: float) -> Verdict:
+def gap_verdict(seen: GpuWindow, lost: float) -> LimitVerdict:
     waits = f"waits for data {lost:.0f}% of the time."
-    if starved := _starved(seen, waits, lost):
+    if starved := _slow_workers_verdict(seen, waits, lost):
         return starved
     gap = f"waits for the host {lost:.0f}% of the time."
-    shortage = _shortage(seen)
+    shortage = _cpu_shortage(seen)
     if seen.cpu is None:
         said = f"{gap} Its process cannot be seen, so slow data and small kernels look alike."
         advice = (
             "Run `gpumon why` where the job's processes are visible: on the host, not beside it."
         )
-        return Verdict("host", said, advice, ("input", "launch"), lost)
+        return LimitVerdict("host", said, advice, ("input", "launch"), lost)
     if shortage and seen.cpu < _AWAKE_PERCENT:
-        return Verdict("host", f"{gap} {shortage[0]}", shortage[1], ("input", "launch"), lost)
+        return LimitVerdict("host", f"{gap} {shortage[0]}", shortage[1], ("input", "launch"), lost)
     if seen.cpu >= _AWAKE_PERCENT:
-        return _awake(seen, lost)
-    return Verdict(
+        return _busy_process_verdict(seen, lost)
+    return LimitVerdict(
         "input",
         f"{waits} Its process is at {seen.cpu:.0f}% CPU, so it mostly sleeps.",
         "Look at its loader, its storage or the network. A server may just lack requests.",
@@ -187,15 +189,15 @@ def gaps(seen: Window, lost: float) -> Verdict:
     )
 
 
-def no_work(seen: Window) -> Verdict:
-    if paused := pauses(seen, 100):
+def no_work_verdict(seen: GpuWindow) -> LimitVerdict:
+    if paused := pause_verdict(seen, 100):
         return paused
     if _loader_is_full(seen):
-        return gaps(seen, 100)
+        return gap_verdict(seen, 100)
     used = seen.gpu.memory_used_bytes
     holds = "runs nothing." if used is None else f"holds {units.memory(used)}, and runs nothing."
     if seen.cpu is not None and seen.cpu + seen.amount("workers_cpu_percent") >= _AWAKE_PERCENT:
         said = f"{holds} Its job is busy on the CPU, as when it starts, compiles or saves."
-        return Verdict("held", said, "Look again in a minute.", ("host", "stalls"), 100)
+        return LimitVerdict("held", said, "Look again in a minute.", ("host", "stalls"), 100)
     said = f"{holds} Its process sleeps." if seen.cpu is not None else holds
-    return Verdict("held", said, "If the job is not meant to wait, end it.", lost_percent=100)
+    return LimitVerdict("held", said, "If the job is not meant to wait, end it.", lost_percent=100)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from gpumon.telemetry.job_readings import Place, Server
+from gpumon.telemetry.job_readings import CodeLocation, Server
 
 Limit = Literal[
     "compute",
@@ -61,7 +61,7 @@ MEANINGS: dict[Limit, Meaning] = {
 }
 
 
-class Verdict(NamedTuple):
+class LimitVerdict(NamedTuple):
     """A rule's answer."""
 
     limit: Limit
@@ -116,5 +116,5 @@ class Diagnosis:
     phases: tuple[Phase, ...] = ()
     lag: Lag | None = None
     # The lines at which its process spends its time, if its stacks were sampled.
-    where: tuple[Place, ...] = ()
+    where: tuple[CodeLocation, ...] = ()
     server: Server | None = None

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gpumon.diagnosis.limits import Verdict
-from gpumon.diagnosis.window import Window
+from gpumon.diagnosis.limits import LimitVerdict
+from gpumon.diagnosis.window import GpuWindow
 from gpumon.telemetry.occupancy import WORKING_PERCENT
 
 # GPUs that take turns add up to about one busy GPU.
@@ -12,7 +12,7 @@ _ONE_GPU_PERCENT = (55, 125)
 _OFFLOAD_CPU_PERCENT, _OFFLOAD_MOST_LOAD, _FULL_MEMORY_SHARE = 300, 60, 0.7
 
 
-def layer_split(job: Sequence[Window]) -> dict[int, Verdict]:
+def layer_split(job: Sequence[GpuWindow]) -> dict[int, LimitVerdict]:
     """Return a verdict for each GPU if one process drives them all, and they work in turns."""
     loads = [window.load or 0 for window in job]
     pids = {window.process and window.process.pid for window in job}
@@ -22,7 +22,7 @@ def layer_split(job: Sequence[Window]) -> dict[int, Verdict]:
     if not _ONE_GPU_PERCENT[0] <= sum(loads) <= _ONE_GPU_PERCENT[1]:
         return {}
     return {
-        window.gpu.index: Verdict(
+        window.gpu.index: LimitVerdict(
             "layer_split",
             f"works {load:.0f}% of the time. One process has spread its model over {len(job)} "
             "GPUs, which take turns, so together they do the work of one.",
@@ -34,14 +34,14 @@ def layer_split(job: Sequence[Window]) -> dict[int, Verdict]:
     }
 
 
-def cpu_offload(window: Window) -> Verdict | None:
+def cpu_offload(window: GpuWindow) -> LimitVerdict | None:
     used, total = window.gpu.memory_used_bytes, window.gpu.memory_total_bytes
     load, cpu = window.load or 0, window.cpu or 0
     if not 1 <= load <= _OFFLOAD_MOST_LOAD or cpu < _OFFLOAD_CPU_PERCENT or window.has_loader:
         return None
     if not (used and total and used >= _FULL_MEMORY_SHARE * total):
         return None
-    return Verdict(
+    return LimitVerdict(
         "cpu_offload",
         f"works only {load:.0f}% of the time. Its memory is nearly full and its process keeps "
         f"{cpu / 100:.0f} cores busy, so a part of the model probably runs on the CPU.",

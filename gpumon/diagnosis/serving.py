@@ -1,6 +1,6 @@
 """What an inference server's own figures add to a verdict."""
 
-from gpumon.diagnosis.limits import Limit, Verdict
+from gpumon.diagnosis.limits import Limit, LimitVerdict
 from gpumon.telemetry.job_readings import Server
 from gpumon.telemetry.servers.kinds import kind_named
 
@@ -13,12 +13,12 @@ _GAPS: tuple[Limit, ...] = ("input", "launch", "host", "held", "stalls")
 _OF_HARDWARE: tuple[Limit, ...] = ("throttled", "stuck", "unknown", "free")
 
 
-def _limit(server: Server, verdict: Verdict, title: str) -> Verdict:
+def _limit(server: Server, verdict: LimitVerdict, title: str) -> LimitVerdict:
     waiting, lost = server.requests_waiting or 0, verdict.lost_percent
     if (server.stalled_seconds or 0) >= _STUCK_SECONDS:
         requests = waiting + (server.requests_running or 0)
         message = f"has {requests:.0f} requests in {title}, whose tokens have stopped."
-        return Verdict("stuck", message, "Read the server's log, and restart it.", (), 100)
+        return LimitVerdict("stuck", message, "Read the server's log, and restart it.", (), 100)
     if verdict.limit in _OF_HARDWARE:
         return verdict
     if waiting and (cache := server.kv_cache_percent or 0) >= _FULL_CACHE_PERCENT:
@@ -27,22 +27,24 @@ def _limit(server: Server, verdict: Verdict, title: str) -> Verdict:
         )
         if server.first_token_seconds:
             message += f" A first token takes {server.first_token_seconds:.1f} s."
-        return Verdict("kv_cache", message, None, (verdict.limit,) * (verdict.limit not in _GAPS))
+        return LimitVerdict(
+            "kv_cache", message, None, (verdict.limit,) * (verdict.limit not in _GAPS)
+        )
     if (on_cpu := server.on_cpu_percent or 0) >= _NOTABLE_CPU_PERCENT and verdict.limit != "held":
         message = f"waits for the CPU, where {title} has put {on_cpu:.0f}% of the model."
-        return Verdict("cpu_offload", message, None, (), lost)
+        return LimitVerdict("cpu_offload", message, None, (), lost)
     if verdict.limit in _GAPS and not waiting:
         amount = "no requests" if verdict.limit == "held" else "too few requests to fill it"
-        return Verdict("no_requests", f"runs {title}, which has {amount}.")
+        return LimitVerdict("no_requests", f"runs {title}, which has {amount}.")
     if verdict.limit in _GAPS:
         message = f"has gaps although {waiting:.0f} requests wait, so {title}'s own CPU work or "
-        return Verdict(
+        return LimitVerdict(
             "host", f"{message}its limit on requests holds it back.", None, (), min(lost, 99)
         )
     return verdict
 
 
-def with_server(server: Server, verdict: Verdict) -> Verdict:
+def with_server(server: Server, verdict: LimitVerdict) -> LimitVerdict:
     """Correct a verdict by the server's figures, and give advice in the server's own options."""
     if (kind := kind_named(server.kind)) is not None:
         verdict = _limit(server, verdict, kind.title)

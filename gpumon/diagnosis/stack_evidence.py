@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from gpumon.diagnosis.limits import Diagnosis, Limit, Verdict
-from gpumon.diagnosis.window import Window
+from gpumon.diagnosis.limits import Diagnosis, Limit, LimitVerdict
+from gpumon.diagnosis.window import GpuWindow
 from gpumon.strings import spans
-from gpumon.telemetry.job_readings import Activity, Place
+from gpumon.telemetry.job_readings import Activity, CodeLocation
 
 _LACKS_WORK: tuple[Limit, ...] = ("input", "launch", "host", "held", "stalls", "stuck")
 _MOST_OF_THE_TIME, _LITTLE_OF_THE_TIME = 40, 10
@@ -16,16 +16,16 @@ _FEWER_LAUNCHES = "Use larger batches, CUDA graphs or `torch.compile`, and avoid
 _STARTING = {"importing": "imports its modules", "compiling": "compiles its kernels"}
 
 
-def place_words(place: Place) -> str:
+def place_words(place: CodeLocation) -> str:
     """Return a text such as "train.py:88 (`for batch in loader:`)"."""
     return f"{PurePath(place.file).name}:{place.line}" + (
         f" (`{place.text}`)" if place.text else ""
     )
 
 
-def grouped_places(gpus: Sequence[Diagnosis]) -> tuple[Place, ...]:
+def grouped_places(gpus: Sequence[Diagnosis]) -> tuple[CodeLocation, ...]:
     """Return each process's most common line, joined where ranks agree, with the odd one first."""
-    groups: dict[tuple[str, int], Place] = {}
+    groups: dict[tuple[str, int], CodeLocation] = {}
     for place in (gpu.where[0] for gpu in gpus if gpu.where):
         first = groups.get((place.file, place.line), place)
         pids = tuple(dict.fromkeys(first.pids + place.pids))
@@ -33,42 +33,44 @@ def grouped_places(gpus: Sequence[Diagnosis]) -> tuple[Place, ...]:
     return tuple(sorted(groups.values(), key=lambda place: len(place.pids)))
 
 
-def _own_place(window: Window) -> Place | None:
+def _own_place(window: GpuWindow) -> CodeLocation | None:
     return next((place for place in window.places if not place.in_worker), None)
 
 
-def _shares(window: Window) -> Counter[Activity]:
+def _shares(window: GpuWindow) -> Counter[Activity]:
     shares = Counter[Activity]()
     for place in window.places:
         shares[place.doing] += 0 if place.in_worker else round(place.percent)
     return shares
 
 
-def _corrected(window: Window, verdict: Verdict, place: Place) -> Verdict:
+def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) -> LimitVerdict:
     shares, limit, lost = _shares(window), verdict.limit, verdict.lost_percent
     if shares["saving"] >= _MOST_OF_THE_TIME and limit != "stalls":
         advice = "Save less often or to faster storage, or save in the background (`async_save`)."
-        return Verdict("stalls", "pauses while its process saves a checkpoint.", advice, (), lost)
+        return LimitVerdict(
+            "stalls", "pauses while its process saves a checkpoint.", advice, (), lost
+        )
     if limit == "stuck":
         return verdict
     if shares["loading"] >= _MOST_OF_THE_TIME and limit != "input":
         advice = "Raise `num_workers`." if window.has_loader else "Give its loader `num_workers`."
-        return Verdict("input", f"waits for data {lost:.0f}% of the time.", advice, (), lost)
+        return LimitVerdict("input", f"waits for data {lost:.0f}% of the time.", advice, (), lost)
     if place.doing in _STARTING and place.percent >= _LITTLE_OF_THE_TIME:
         message = f"has no work yet: its process {_STARTING[place.doing]}."
-        return Verdict("held", message, "Look again in a minute.", (), lost)
+        return LimitVerdict("held", message, "Look again in a minute.", (), lost)
     if limit == "held" and place.doing == "collective":
         message = "runs nothing, because its process waits for other ranks."
-        return Verdict("stuck", message, "Look at the rank that has not arrived.", (), lost)
+        return LimitVerdict("stuck", message, "Look at the rank that has not arrived.", (), lost)
     is_even = window.longest(lambda load: load == 0) == 0
     computes = place.doing == "python" and shares["loading"] < _LITTLE_OF_THE_TIME
     if limit in ("host", "launch") and computes and is_even:
         message = f"waits {lost:.0f}% of the time for its process to launch small operations."
-        return Verdict("launch", message, _FEWER_LAUNCHES, (), lost)
+        return LimitVerdict("launch", message, _FEWER_LAUNCHES, (), lost)
     return verdict
 
 
-def with_line(window: Window, verdict: Verdict) -> Verdict:
+def with_line(window: GpuWindow, verdict: LimitVerdict) -> LimitVerdict:
     """Correct a GPU's own verdict by its process's stack, and name the line."""
     if verdict.limit not in _LACKS_WORK:
         return verdict
@@ -90,15 +92,17 @@ def with_line(window: Window, verdict: Verdict) -> Verdict:
     return verdict._replace(message=message, advice=advice)
 
 
-def among_ranks(job: Sequence[Window], verdicts: Mapping[int, Verdict]) -> dict[int, Verdict]:
+def among_ranks(
+    job: Sequence[GpuWindow], verdicts: Mapping[int, LimitVerdict]
+) -> dict[int, LimitVerdict]:
     """Return the verdicts of a job that has stopped with its ranks at different lines."""
-    groups: dict[tuple[str, int], list[tuple[Window, Place]]] = defaultdict(list)
+    groups: dict[tuple[str, int], list[tuple[GpuWindow, CodeLocation]]] = defaultdict(list)
     for window in job:
         if verdicts[window.gpu.index].lost_percent < 99.5 or not (place := _own_place(window)):
             return {}
         groups[place.file, place.line].append((window, place))
 
-    def is_waiting(group: list[tuple[Window, Place]]) -> bool:
+    def is_waiting(group: list[tuple[GpuWindow, CodeLocation]]) -> bool:
         return group[0][1].doing == "collective" or (group[0][0].load or 0) >= 95
 
     ordered = sorted(groups.values(), key=lambda group: (is_waiting(group), len(group)))
@@ -119,8 +123,10 @@ def among_ranks(job: Sequence[Window], verdicts: Mapping[int, Verdict]) -> dict[
     for window in job:
         if window is not odd:
             message = f"waits for {odd.gpu.label}. {' '.join(sentences)}"
-            changed[window.gpu.index] = Verdict(limit, message, advice, (), 100, odd.gpu.index)
+            changed[window.gpu.index] = LimitVerdict(limit, message, advice, (), 100, odd.gpu.index)
         elif not is_pause:
             message = f"holds up its job. {' '.join(sentences)}"
-            changed[window.gpu.index] = Verdict("stuck", message, "Start at its line.", (), 100)
+            changed[window.gpu.index] = LimitVerdict(
+                "stuck", message, "Start at its line.", (), 100
+            )
     return changed

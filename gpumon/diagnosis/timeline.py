@@ -18,7 +18,7 @@ _COSTLY_PERCENT = 15
 _LONGEST_PAUSE_SECONDS = 600
 
 
-class _Run:
+class _GpuRun:
     """The phases of a run on one GPU."""
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ class RunDiagnosis:
     ) -> None:
         self._calibrations = calibrations
         self._growth = GrowthWatch()
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, _GpuRun] = {}
         self._pending: list[Snapshot] = []
         self._first: float | None = None
 
@@ -152,7 +152,7 @@ class RunDiagnosis:
                 earlier = diagnose(window[:last], self._calibrations)
                 found |= {each.index: each for each in earlier if each.index in ended}
         for index, each in found.items():
-            self._runs.setdefault(index, _Run()).add(each, start, max(end, start + 1e-3))
+            self._runs.setdefault(index, _GpuRun()).add(each, start, max(end, start + 1e-3))
 
     def _flush(self) -> None:
         if (pending := self._pending) and self._first is not None:

@@ -60,7 +60,7 @@ def _siblings_clock(samples: Sequence[tuple[Snapshot, Gpu]]) -> float | None:
     return mean(clocks) if 2 * clocks.count(None) < len(clocks) else None
 
 
-class Window:
+class GpuWindow:
     """It begins when the GPU's present occupant came. What is not known is None."""
 
     def __init__(self, snapshots: Sequence[Snapshot], gpu: Gpu) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpumon.compare.reports import Report, read_report
+from gpumon.compare.reports import NodeReport, read_report
 from gpumon.documents import kinds
 from gpumon.documents.codec import DocumentError, load_document
 from gpumon.fleet import parent_watch, session, ssh
@@ -19,7 +19,7 @@ class NodeAnswer:
     """One node's reply. `document` is what it printed, or an error, and has the node's name."""
 
     document: dict[str, Any]
-    report: Report
+    report: NodeReport
     version: str | None
     exit_code: int | None
     trouble: NodeFailure | None = None

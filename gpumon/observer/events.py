@@ -8,7 +8,7 @@ from typing import Literal
 
 from gpumon.observer.jobs import Job
 from gpumon.strings import spans
-from gpumon.telemetry.job_readings import Place
+from gpumon.telemetry.job_readings import CodeLocation
 from gpumon.telemetry.procfs import short_command
 
 EventName = Literal[
@@ -52,7 +52,7 @@ class Event:
     job: EventJob | None
     message: str
     # For a job that has stopped, the lines at which its processes are, the odd one first.
-    where: tuple[Place, ...] = ()
+    where: tuple[CodeLocation, ...] = ()
 
 
 def gpu_names(indices: Iterable[int]) -> str:

@@ -26,7 +26,7 @@ from gpumon.observer.health import HealthWatch
 from gpumon.observer.jobs import Job, JobTracker
 from gpumon.observer.progress import JobProgress
 from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
-from gpumon.telemetry.job_readings import Place
+from gpumon.telemetry.job_readings import CodeLocation
 from gpumon.telemetry.readings import Snapshot
 
 # Longer than `gpumon why` watches, so that the word on a GPU's row holds still.
@@ -183,7 +183,7 @@ class Observer:
         job: Job | None,
         message: str,
         gpus: tuple[int, ...] | None = None,
-        where: tuple[Place, ...] = (),
+        where: tuple[CodeLocation, ...] = (),
     ) -> None:
         gpus = tuple(job.gpus if job else ()) if gpus is None else gpus
         event = Event(time, name, level, gpus, EventJob.of(job) if job else None, message, where)

@@ -11,7 +11,7 @@ from gpumon.diagnosis.host_side import SAVING_BYTES_A_SECOND
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.diagnosis.stack_evidence import grouped_places, place_words
 from gpumon.observer.events import FLAPPING_SECONDS
-from gpumon.telemetry.job_readings import Place
+from gpumon.telemetry.job_readings import CodeLocation
 
 # The times below are multiples of `--stall-seconds`. A job must first have worked for a while,
 # since a start-up has long pauses between short loads.
@@ -30,7 +30,7 @@ class ProgressChange(NamedTuple):
     event: Literal["stuck", "idle", "slowed", "resumed"]
     # Follows the job's name in a sentence.
     words: str
-    where: tuple[Place, ...] = ()
+    where: tuple[CodeLocation, ...] = ()
 
 
 def _has_stopped(diagnosis: Diagnosis) -> bool:
@@ -50,7 +50,7 @@ class JobProgress:
         # Whether it has stopped, and its GPUs were seen to spin or wait since.
         self.looks_stuck = False
         self._stall_seconds, self._window_seconds = stall_seconds, window_seconds
-        self._where: tuple[Place, ...] = ()
+        self._where: tuple[CodeLocation, ...] = ()
         self._worked_seconds = 0.0
         self._stopped_seconds = 0.0
         self._setback_since = 0.0

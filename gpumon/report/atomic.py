@@ -11,7 +11,7 @@ from pathlib import Path
 from gpumon.errors import GpumonError, UsageError
 
 
-def _beside(path: Path) -> Path:
+def _temporary_path(path: Path) -> Path:
     return path.with_name(f".gpumon-{secrets.token_hex(6)}.tmp")
 
 
@@ -25,7 +25,7 @@ def writable_path(text: str, extensions: Collection[str]) -> Path:
         with suppress(FileNotFoundError):
             if not (stat.S_ISREG(real.stat().st_mode) and os.access(real, os.W_OK)):
                 raise UsageError(f"{text} is not a file that you may replace. Choose another path.")
-        trial = _beside(real)
+        trial = _temporary_path(real)
         trial.touch(exist_ok=False)
         trial.unlink()
     except OSError as error:
@@ -37,7 +37,7 @@ def write_atomically(path: Path, text: str) -> None:
     """A link is followed, and a file that is replaced keeps its permissions."""
     try:
         real = Path(os.path.realpath(path))
-        draft = _beside(real)
+        draft = _temporary_path(real)
         try:
             with draft.open("x", encoding="utf-8", errors="replace", newline="") as file:
                 with suppress(OSError):

@@ -90,7 +90,7 @@ def table(diagnoses: Sequence[Diagnosis]) -> list[str]:
     return aligned([["GPU", "LIMIT", *_COLUMNS, "TFLOP/S", "ALSO"], *rows], right={0, *range(2, 8)})
 
 
-def alike(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
+def group_by_diagnosis(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
     """GPUs of which the same is to be said, the costliest first."""
 
     def kind(found: Diagnosis) -> tuple[object, ...]:
@@ -140,5 +140,5 @@ def timeline(found: Diagnosis) -> list[str]:
 def paragraphs(diagnoses: Sequence[Diagnosis]) -> list[list[str]]:
     return [
         [printable(line) for line in (message(group), group[0].advice, *timeline(group[0])) if line]
-        for group in alike(diagnoses)
+        for group in group_by_diagnosis(diagnoses)
     ]

@@ -14,7 +14,7 @@ from gpumon.telemetry.usage import Holder, holders
 _HEADER = ("USER", "GPUS", "WHICH", "MEMORY", "OLDEST", "HELD IDLE")
 
 
-def idle_by_the_driver(gpu: Gpu) -> float:
+def idle_seconds_from_driver(gpu: Gpu) -> float:
     """The driver keeps only some seconds of utilization, so this is the least that it can be."""
     samples = dict(gpu.earlier).get("utilization") or ((0, 100),)
     worked = max((at for at, load in samples if load >= WORKING_PERCENT), default=samples[0][0])
@@ -45,7 +45,7 @@ def _row(
 
 
 def user_lines(
-    snapshot: Snapshot, idle_seconds: Callable[[Gpu], float] = idle_by_the_driver
+    snapshot: Snapshot, idle_seconds: Callable[[Gpu], float] = idle_seconds_from_driver
 ) -> list[str]:
     """A heading, and a line for each user: the one with most GPUs first."""
     by_user: defaultdict[str, list[Holder]] = defaultdict(list)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
 from gpumon.telemetry import clock
-from gpumon.telemetry.job_readings import Place, Server, Stacks
+from gpumon.telemetry.job_readings import CodeLocation, Server, Stacks
 from gpumon.telemetry.occupancy import with_use
 from gpumon.telemetry.readings import Gpu, Host, HostUse, Process, Snapshot
 from gpumon.telemetry.source import Inventory, ReadOrder
@@ -21,7 +21,7 @@ _HOT_GPU = 5
 _STARTED = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=5, minutes=12)
 
 
-class _Work(NamedTuple):
+class _SimulatedLoad(NamedTuple):
     """Shares are from 0 to 1, and those of the units are while kernels run."""
 
     load: float
@@ -35,35 +35,35 @@ class _Work(NamedTuple):
     host_use: HostUse | None = None
 
 
-def _training(index: int, seconds: float) -> _Work:
+def _training(index: int, seconds: float) -> _SimulatedLoad:
     """Four ranks. One overheats, so the others wait for it; now and then the first one saves."""
     phase = seconds % 97
     if phase < 6 and index == 2:
         saving = HostUse(100, 0, written_bytes_per_second=1.4e9, usable_cores=32)
-        return _Work(0.02, 61_200, 0.5, 0, 0.3, 0, host_use=saving)
+        return _SimulatedLoad(0.02, 61_200, 0.5, 0, 0.3, 0, host_use=saving)
     if phase < 6:
-        return _Work(1, 61_200, 0.1, 0, 0, 0.1, fp32=0)
+        return _SimulatedLoad(1, 61_200, 0.1, 0, 0, 0.1, fp32=0)
     pace = 1 if index == _HOT_GPU else 1215 / 1980
     load = 0.97 + 0.02 * math.sin(seconds / 1.7)
-    return _Work(load, 68_400, 0.95 * pace, 0.66 * pace, 0.24, 0.66)
+    return _SimulatedLoad(load, 68_400, 0.95 * pace, 0.66 * pace, 0.24, 0.66)
 
 
-def _serving(index: int, seconds: float) -> _Work:
+def _serving(index: int, seconds: float) -> _SimulatedLoad:
     requests = 0.5 + 0.5 * math.sin(seconds / 2.3)
-    return _Work(0.82 + 0.15 * requests, 48_000 + 4_000 * requests, 0.66, 0.05, 0.72, 0.55)
+    return _SimulatedLoad(0.82 + 0.15 * requests, 48_000 + 4_000 * requests, 0.66, 0.05, 0.72, 0.55)
 
 
-def _starving(index: int, seconds: float) -> _Work:
+def _starving(index: int, seconds: float) -> _SimulatedLoad:
     loader = HostUse(12, 2, True, 2, 197, 0, 41e6, 0, 16)
     load = 0.17 + 0.12 * math.sin(seconds * 1.3)
-    return _Work(load, 13_200, 0.88, 0.14, 0.45, 0.7, cpu_percent=19, host_use=loader)
+    return _SimulatedLoad(load, 13_200, 0.88, 0.14, 0.45, 0.7, cpu_percent=19, host_use=loader)
 
 
-def _in_fp32(index: int, seconds: float) -> _Work:
-    return _Work(0.99, 14_900, 0.97, 0.02, 0.06, 0.9, fp32=0.71)
+def _in_fp32(index: int, seconds: float) -> _SimulatedLoad:
+    return _SimulatedLoad(0.99, 14_900, 0.97, 0.02, 0.06, 0.9, fp32=0.71)
 
 
-_Workload = tuple[Callable[[int, float], _Work], str]
+_Workload = tuple[Callable[[int, float], _SimulatedLoad], str]
 _TRAIN: _Workload = (_training, "python train.py --config large.yaml")
 _WORKLOADS = (
     (_serving, "vllm serve demo-8b --port 8000"),
@@ -83,16 +83,16 @@ def _server(seconds: float) -> Server:
 def _stacks(pid: int) -> Stacks:
     """Return what py-spy might find in the job with the slow loader."""
     loop = ("main (/demo/resnet.py:88)", "__next__ (torch/utils/data/dataloader.py:733)")
-    own = Place("/demo/resnet.py", 88, "main", "loading", 82, (pid,), "for batch in loader:")
+    own = CodeLocation("/demo/resnet.py", 88, "main", "loading", 82, (pid,), "for batch in loader:")
     decoding = "image = decode_jpeg(data)"
-    workers = Place(
+    workers = CodeLocation(
         "/demo/dataset.py", 41, "__getitem__", "loading", 94, (41_100, 41_101), decoding
     )
     frames = ("__getitem__ (/demo/dataset.py:41)",)
     return Stacks((replace(own, stack=loop), replace(workers, in_worker=True, stack=frames)))
 
 
-def _process(index: int, workload: _Workload, work: _Work) -> Process:
+def _process(index: int, workload: _Workload, work: _SimulatedLoad) -> Process:
     return Process(
         41_000 + index,
         "demo",
@@ -110,7 +110,7 @@ def _process(index: int, workload: _Workload, work: _Work) -> Process:
 def _gpu(index: int, seconds: float) -> Gpu:
     noise = random.Random(index * 1_000_003 + int(seconds))
     workload = _WORKLOADS[index]
-    work = workload[0](index, seconds) if workload else _Work(0, 0, 0, 0, 0, 0)
+    work = workload[0](index, seconds) if workload else _SimulatedLoad(0, 0, 0, 0, 0, 0)
     load = work.load if work.load in (0, 1) else min(1, work.load + noise.uniform(-0.02, 0.02))
     hot = index == _HOT_GPU and work.tensor > 0
     server = _server(seconds) if workload and workload[0] is _serving else None

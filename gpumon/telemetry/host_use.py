@@ -21,7 +21,7 @@ _SCAN_SECONDS, _WATCHED_THREADS = 30.0, 8
 _MOST_DESCENDANTS = 512
 
 
-class _Tree:
+class _ProcessTree:
     """Every process's parent. Only new processes are read, as a node has thousands."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ def _stats(pids: Collection[int], parent: int | None = None) -> dict[int, procfs
     return {pid: stat for pid in pids if (stat := procfs.read_stat(pid, parent))}
 
 
-class _Watched:
+class _WatchedProcess:
     """One process, from one reading to the next."""
 
     def __init__(self, pid: int) -> None:
@@ -146,8 +146,8 @@ class HostUseReader:
     def __init__(self) -> None:
         self._wanted: set[_Key] = set()
         self._on_gpus: Collection[int] = ()
-        self._watched: dict[_Key, _Watched] = {}
-        self._tree = _Tree()
+        self._watched: dict[_Key, _WatchedProcess] = {}
+        self._tree = _ProcessTree()
         self._periodic = Periodic(self._read)
 
     def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
@@ -173,7 +173,7 @@ class HostUseReader:
         )
 
     def _read(self) -> dict[_Key, HostUse | None]:
-        watched = {key: self._watched.get(key) or _Watched(key[0]) for key in self._wanted}
+        watched = {key: self._watched.get(key) or _WatchedProcess(key[0]) for key in self._wanted}
         self._watched = watched
         self._tree.refresh(self._on_gpus)
         return {key: each.read(self._tree.descendants(key[0])) for key, each in watched.items()}

@@ -7,7 +7,7 @@ Activity = Literal["loading", "collective", "saving", "compiling", "importing", 
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CodeLocation:
     """The innermost line of the user's own code in some of a process's stack samples."""
 
     file: str
@@ -30,7 +30,7 @@ class Place:
 @dataclass(frozen=True, slots=True)
 class Stacks:
     # The process's own places with the largest share first, and then its workers'.
-    places: tuple[Place, ...] = ()
+    places: tuple[CodeLocation, ...] = ()
     # Why there are none, and what would help, for a person to read.
     problem: str | None = None
 

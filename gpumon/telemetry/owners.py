@@ -40,7 +40,7 @@ def _identify(pid: int) -> _Identity:
 
 
 @dataclass(slots=True)
-class _Known:
+class _KnownProcess:
     stat: procfs.Stat
     read_at: float
     started: datetime
@@ -50,7 +50,7 @@ class _Known:
     identity: _Identity | None = None
 
 
-_Request = tuple[int, _Known]
+_Request = tuple[int, _KnownProcess]
 
 
 def _all_processes(gpus: Iterable[Gpu]) -> Iterator[Process]:
@@ -65,7 +65,7 @@ class Owners:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: dict[int, _Known] = {}
+        self._known: dict[int, _KnownProcess] = {}
         self._wanted: queue.SimpleQueue[_Request | threading.Event | None] = queue.SimpleQueue()
         # For each thread, when it began the look-up that it is in.
         self._busy_since: list[float | None] = []
@@ -104,7 +104,9 @@ class Owners:
             known = before.get(pid)
             if known is None or known.stat.start_ticks != stat.start_ticks:
                 started = time.time() - (now - stat.start_ticks / procfs.TICKS_A_SECOND)
-                known = _Known(stat, now, datetime.fromtimestamp(round(started), timezone.utc))
+                known = _KnownProcess(
+                    stat, now, datetime.fromtimestamp(round(started), timezone.utc)
+                )
             elif (span := now - known.read_at) >= _SHORTEST_CPU_SPAN_SECONDS:
                 seconds = (stat.cpu_ticks - known.stat.cpu_ticks) / procfs.TICKS_A_SECOND
                 known.stat, known.read_at = stat, now

@@ -21,8 +21,8 @@ from gpumon.telemetry.sensor import (
     PERCENT,
     TOKENS_A_SECOND,
     WATTS,
-    Alarm,
     Sensor,
+    SensorAlarm,
 )
 
 GpuState = Literal["ok", "lost", "unresponsive", "denied"]
@@ -285,7 +285,7 @@ class Gpu:
             total=True,
             smi="ecc.errors.corrected.volatile.total",
             line="ECC",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "ecc_corrected",
                 "warn",
                 "ECC rising",
@@ -305,7 +305,7 @@ class Gpu:
             total=True,
             smi="ecc.errors.uncorrected.volatile.total",
             line="ECC",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "ecc_uncorrected",
                 "fail",
                 "ECC",
@@ -360,7 +360,7 @@ class Gpu:
             metric=True,
             total=True,
             line="NVLink",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "nvlink_replays",
                 "warn",
                 "NVLink replays",
@@ -381,7 +381,7 @@ class Gpu:
             COUNT,
             metric=True,
             line="Repairs",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "remapped_rows",
                 "warn",
                 "remaps",
@@ -400,7 +400,7 @@ class Gpu:
             COUNT,
             metric=True,
             line="Repairs",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "retired_pages",
                 "fail",
                 "retired pages",
@@ -417,7 +417,7 @@ class Gpu:
         Sensor(
             "unrepairable memory",
             FLAG,
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "memory_unrepairable",
                 "fail",
                 "bad memory",
@@ -433,7 +433,7 @@ class Gpu:
         Sensor(
             "its SRAM error threshold (which takes root)",
             FLAG,
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "sram_errors",
                 "warn",
                 "SRAM errors",
@@ -450,7 +450,7 @@ class Gpu:
         Sensor(
             "the state of its InfoROM",
             FLAG,
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "inforom",
                 "warn",
                 "InfoROM",
@@ -492,7 +492,7 @@ class Gpu:
         Sensor(
             "its vGPU licence",
             FLAG,
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "vgpu_licence",
                 "warn",
                 "unlicensed",
@@ -513,7 +513,7 @@ class Gpu:
             metric=True,
             total=True,
             line="ECC",
-            alarm=Alarm(
+            alarm=SensorAlarm(
                 "ecc_deferred",
                 "warn",
                 "ECC deferred",

@@ -33,7 +33,7 @@ COUNT = Unit(units.count, (0, 2**32 - 2))
 FLAG = Unit(units.yes_or_no, (0, 1))
 
 
-class Alarm(NamedTuple):
+class SensorAlarm(NamedTuple):
     """The health rule of a sensor that is judged by itself."""
 
     rule: str
@@ -69,7 +69,7 @@ class Sensor(NamedTuple):
     smi: str = ""
     # The line of the details screen that it is on.
     line: str | None = None
-    alarm: Alarm | None = None
+    alarm: SensorAlarm | None = None
 
     @property
     def label(self) -> str:

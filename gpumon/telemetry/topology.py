@@ -12,7 +12,7 @@ from gpumon.telemetry.readings import Gpu
 ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-class Place(NamedTuple):
+class PciLocation(NamedTuple):
     numa_node: int | None = None
     # From the CPU's own port down.
     bridges: tuple[str, ...] = ()
@@ -34,13 +34,13 @@ def pci_folder(address: str) -> Path:
     return sysfs.root() / "sys/bus/pci/devices" / address
 
 
-def place_of(address: str | None) -> Place:
+def place_of(address: str | None) -> PciLocation:
     if not address:
-        return Place()
+        return PciLocation()
     folder = pci_folder(address)
     numa_node = sysfs.read_int(folder / "numa_node")
     bridges = tuple(filter(ADDRESS.fullmatch, folder.resolve().parts[:-1]))
-    return Place(None if numa_node == -1 else numa_node, bridges)
+    return PciLocation(None if numa_node == -1 else numa_node, bridges)
 
 
 def slot_width(address: str | None) -> int | None:
@@ -48,7 +48,7 @@ def slot_width(address: str | None) -> int | None:
     return sysfs.read_int(pci_folder(bridges[-1]) / "max_link_width") if bridges else None
 
 
-def over_pcie(one: Place, other: Place) -> Distance:
+def over_pcie(one: PciLocation, other: PciLocation) -> Distance:
     if one.switch and one.switch == other.switch:
         return Distance.SWITCH
     return Distance.NUMA_NODE if one.numa_node == other.numa_node else Distance.SOCKETS

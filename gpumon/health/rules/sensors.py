@@ -12,7 +12,7 @@ from gpumon.health.tracker import Observation, Symptom
 from gpumon.strings import counted
 from gpumon.telemetry import advice, problems, throttle
 from gpumon.telemetry.readings import Gpu
-from gpumon.telemetry.sensor import Alarm, Sensor, sensors_of
+from gpumon.telemetry.sensor import Sensor, SensorAlarm, sensors_of
 from gpumon.telemetry.siblings import faster_siblings_clock
 from gpumon.telemetry.vendors import vendor_of
 
@@ -102,7 +102,7 @@ def call_errors(observed: Observation) -> Judgement:
     return Concern("warn", "sensor error", f"{evidence}, so that part goes unchecked.", next_step)
 
 
-def _rule_for_sensor(field: str, sensor: Sensor, alarm: Alarm) -> Rule:
+def _rule_for_sensor(field: str, sensor: Sensor, alarm: SensorAlarm) -> Rule:
     """Make the rule that a sensor declares in its `Alarm`."""
 
     def judge(observed: Observation) -> Judgement:

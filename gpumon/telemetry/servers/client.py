@@ -28,7 +28,7 @@ class NoFiguresError(ServerError):
     """The server answers, but not with the figures of that kind of server."""
 
 
-class Page(NamedTuple):
+class ServerPage(NamedTuple):
     figures: dict[str, float]
     model: str | None
 
@@ -67,7 +67,7 @@ def fetch(url: str) -> str:
     return body.decode(errors="replace")
 
 
-def _read_metrics(kind: ServerKind, text: str) -> Page:
+def _read_metrics(kind: ServerKind, text: str) -> ServerPage:
     from prometheus_client.parser import text_string_to_metric_families
 
     wanted = tuple(name for names in kind.metrics.values() for name in names)
@@ -91,17 +91,17 @@ def _read_metrics(kind: ServerKind, text: str) -> Page:
             )
     if not figures:
         raise ValueError
-    return Page(figures, ", ".join(sorted(filter(None, models))))
+    return ServerPage(figures, ", ".join(sorted(filter(None, models))))
 
 
-def _read_loaded_models(text: str) -> Page:
+def _read_loaded_models(text: str) -> ServerPage:
     models = json.loads(text)["models"] or []
     shares = [100 - 100 * m.get("size_vram", 0) / m["size"] for m in models if m.get("size")]
     figures = {"on_cpu": round(max(shares), 1)} if shares and 0 <= max(shares) <= 100 else {}
-    return Page(figures, ", ".join(str(model["name"]) for model in models))
+    return ServerPage(figures, ", ".join(str(model["name"]) for model in models))
 
 
-def parse(kind: ServerKind, text: str) -> Page:
+def parse(kind: ServerKind, text: str) -> ServerPage:
     try:
         page = _read_metrics(kind, text) if kind.metrics else _read_loaded_models(text)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):

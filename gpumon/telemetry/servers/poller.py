@@ -54,7 +54,7 @@ class ServerPoller:
             self._rates = self._rates or ServerRates(self._kinds[0])
             self.latest = self._rates.add(page._replace(model=page.model or model), clock.now())
 
-    def _recognise(self, text: str) -> client.Page:
+    def _recognise(self, text: str) -> client.ServerPage:
         *others, last = (kind for kind in self._kinds if kind.path == self._kinds[0].path)
         for kind in others:
             with suppress(client.NoFiguresError):

@@ -4,7 +4,7 @@ from collections import deque
 from itertools import pairwise
 
 from gpumon.telemetry.job_readings import Server
-from gpumon.telemetry.servers.client import Page
+from gpumon.telemetry.servers.client import ServerPage
 from gpumon.telemetry.servers.kinds import ServerKind
 
 _PROGRESS = ("tokens", "prompt_tokens", "progress")
@@ -16,7 +16,7 @@ class ServerRates:
         self._pages: deque[tuple[float, dict[str, float]]] = deque()
         self._progress_at = 0.0
 
-    def add(self, page: Page, now: float) -> Server:
+    def add(self, page: ServerPage, now: float) -> Server:
         figures, pages = page.figures, self._pages
         last = pages[-1][1] if pages else {}
         has_requests = bool(figures.get("running") or figures.get("waiting"))

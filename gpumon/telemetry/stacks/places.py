@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gpumon.telemetry.job_readings import Activity, Place
+from gpumon.telemetry.job_readings import Activity, CodeLocation
 from gpumon.telemetry.stacks.py_spy import Frame, Stack
 
 _LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python3[0-9.]*t?/|^<")
@@ -76,7 +76,7 @@ def _source_line(pid: int, frame: Frame) -> str | None:
 
 def places_of(
     samples: Counter[Stack], pids: Sequence[int], is_asleep: bool, in_worker: bool = False
-) -> list[Place]:
+) -> list[CodeLocation]:
     """Return the most common places first. `is_asleep` says that the process used no CPU."""
     counts = Counter[tuple[Frame, Activity]]()
     examples: dict[tuple[Frame, Activity], tuple[Stack, str | None]] = {}
@@ -85,12 +85,12 @@ def places_of(
         calls = (f.function for f in stack[depth + 1 :] if not _PLUMBING.search(f.function))
         counts[key := (stack[depth], _activity(stack, is_asleep))] += count
         examples.setdefault(key, (stack, next(calls, None)))
-    places: list[Place] = []
+    places: list[CodeLocation] = []
     for (frame, doing), count in counts.most_common(_MOST_PLACES):
         stack, call = examples[frame, doing]
         frames = () if places else stack[-_MOST_FRAMES:]
         places.append(
-            Place(
+            CodeLocation(
                 frame.file,
                 frame.line,
                 frame.function,

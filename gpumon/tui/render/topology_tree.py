@@ -8,7 +8,7 @@ from gpumon.report import labels
 from gpumon.strings import printable, spans
 from gpumon.telemetry.node import Port
 from gpumon.telemetry.readings import Gpu
-from gpumon.telemetry.topology import Place, nvlink_groups
+from gpumon.telemetry.topology import PciLocation, nvlink_groups
 from gpumon.tui.render.lines import Line, as_many_as_fit
 
 
@@ -44,10 +44,10 @@ def _nvlink_lines(gpus: Sequence[Gpu]) -> list[Line]:
 
 
 def tree(
-    gpus: Sequence[Gpu], ports: Sequence[Port], places: Mapping[str | None, Place], width: int
+    gpus: Sequence[Gpu], ports: Sequence[Port], places: Mapping[str | None, PciLocation], width: int
 ) -> list[Line]:
     def place(address: str | None) -> tuple[int, str]:
-        at = places.get(address, Place())
+        at = places.get(address, PciLocation())
         return -1 if at.numa_node is None else at.numa_node, at.switch or ""
 
     leaves = [(place(gpu.pci_bus_id), _of_gpu(gpu)) for gpu in gpus]

@@ -9,7 +9,7 @@ from textual.containers import VerticalScroll
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.node import Port, read_ports
 from gpumon.telemetry.periodic import Periodic
-from gpumon.telemetry.topology import Place, place_of
+from gpumon.telemetry.topology import PciLocation, place_of
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_graphs import device_graph
 from gpumon.tui.render.lines import Line
@@ -48,7 +48,7 @@ class TopologyScreen(TimelineScreen):
         yield Graphs(self.board, self._graphs)
         yield KeyBar(self.board)
 
-    def _read(self) -> tuple[tuple[Port, ...], dict[str | None, Place]]:
+    def _read(self) -> tuple[tuple[Port, ...], dict[str | None, PciLocation]]:
         ports = read_ports()
         addresses = [gpu.pci_bus_id for gpu in self.board.gpus] + [
             port.pci_bus_id for port in ports

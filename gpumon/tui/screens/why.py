@@ -94,7 +94,7 @@ def _stack_lines(job: Sequence[Diagnosis], width: int) -> list[Line]:
 
 def _whole_run_lines(diagnoses: Sequence[Diagnosis], width: int) -> list[Line]:
     lines = [[(" What held the work back over the whole run. w shows this moment.", "quiet")]]
-    for group in words.alike(diagnoses):
+    for group in words.group_by_diagnosis(diagnoses):
         lines += [[], *_diagnosis_lines(group, width)]
         for text in words.timeline(group[0]):
             lines += paragraph(_INDENT, text, "quiet", width)
@@ -143,7 +143,9 @@ class WhyScreen(BoardScreen):
             why_not = "A burst is running." if board.running_burst else "Still watching."
             return [[], [(f" {why_not if board.gpus else 'There is no GPU.'}", "quiet")]]
         lines = [[(f" What held each job back over the last {WINDOW_SECONDS:.0f} s", "quiet")]]
-        worst_first = [d for group in words.alike(list(board.diagnoses.values())) for d in group]
+        worst_first = [
+            d for group in words.group_by_diagnosis(list(board.diagnoses.values())) for d in group
+        ]
         jobs = {gpu.index: job for job in by_job(board.gpus) for gpu in job}
         shown: set[int] = set()
         for diagnosis in worst_first:
@@ -152,11 +154,11 @@ class WhyScreen(BoardScreen):
             job = jobs[diagnosis.index]
             shown |= (indices := {gpu.index for gpu in job})
             lines += [[], _job_heading(job, width)]
-            for group in words.alike([d for d in worst_first if d.index in indices]):
+            for group in words.group_by_diagnosis([d for d in worst_first if d.index in indices]):
                 lines += _diagnosis_lines(group, width)
             if self._shows_stacks:
                 lines += _stack_lines([d for d in worst_first if d.index in indices], width)
-        for group in words.alike([d for d in worst_first if d.index not in shown]):
+        for group in words.group_by_diagnosis([d for d in worst_first if d.index not in shown]):
             is_free, names = group[0].limit == "free", gpu_names([d.index for d in group])
             lines.append([])
             lines += [[(f" {names}: free", "quiet")]] if is_free else _diagnosis_lines(group, width)
