@@ -37,9 +37,9 @@ from gpumon.telemetry.selection import Selection
 Gpus = int | str | Iterable[int | str] | None
 AnyPath = str | os.PathLike[str]
 
-# This very gpumon, however it was found, and nothing from the caller's folder.
+# Starts this same copy of gpumon in a child, and imports nothing from the working folder.
 _START = (
-    "import sys; sys.path[:] = [each for each in sys.path if each]; root = sys.argv.pop(1); "
+    "import sys; sys.path[:] = [path for path in sys.path if path]; root = sys.argv.pop(1); "
     "root in sys.path or sys.path.insert(0, root); "
     "from gpumon.cli.main import main; sys.exit(main())"
 )
@@ -47,8 +47,10 @@ _START = (
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of `check()`."""
+
     verdict: Verdict
-    # Worst first, those that passed included.
+    # All the findings, worst first, including those that passed.
     findings: tuple[Finding, ...]
     results: tuple[Result, ...]
     # The node before the load.
@@ -56,6 +58,7 @@ class Check:
 
 
 def _listed(items: int | str | Iterable[int | str] | None) -> str | None:
+    """Return one item or several as the comma-separated text that a flag takes."""
     if items is None:
         return None
     return (
@@ -71,7 +74,7 @@ def _open(gpus: Gpus, demo: bool, interval: float = 1.0) -> Sampler:
 
 
 def snapshot(gpus: Gpus = None, *, demo: bool = False) -> Snapshot:
-    """The GPUs and the host now. What cannot be read is None, and `problems` says why."""
+    """Read the GPUs and the host now. What cannot be read is None, and `problems` says why."""
     with closing(_open(gpus, demo)) as sampler:
         return sampler.settled_snapshot()
 
@@ -79,7 +82,7 @@ def snapshot(gpus: Gpus = None, *, demo: bool = False) -> Snapshot:
 def stream(
     interval: float = 1.0, gpus: Gpus = None, *, demo: bool = False
 ) -> Generator[Snapshot, None, None]:
-    """A snapshot every `interval` seconds, until closed. A slow reader gets the newest."""
+    """Yield a snapshot every `interval` seconds, until closed. A slow reader gets the newest."""
     if not 0.1 <= interval <= 3600:
         raise UsageError(f"The interval is {interval}. Give seconds from 0.1 to 3600.")
     return _stream(interval, _listed(gpus), demo)
@@ -98,14 +101,17 @@ def why(
     gpus: Gpus = None,
     demo: bool = False,
 ) -> list[Diagnosis]:
-    """Run `gpumon why`: what holds each GPU's work back, from a recording or from watching."""
+    """Return what holds each GPU back, from a recording or by watching, like `gpumon why`."""
     words = ["why", *([] if file is None else [str(Path(file).absolute())])]
-    found = _command(words, {"seconds": seconds, "gpus": _listed(gpus), "demo": bool(demo)})
-    return [parse(Diagnosis, each) for each in found["gpus"]]
+    document = _command(words, {"seconds": seconds, "gpus": _listed(gpus), "demo": bool(demo)})
+    return [parse(Diagnosis, gpu) for gpu in document["gpus"]]
 
 
 def diagnose(snapshots: Iterable[Snapshot]) -> list[Diagnosis]:
-    """The same from some seconds of `stream()`. It reads nothing else, so it is not calibrated."""
+    """Return what holds each GPU's work back, from some seconds of snapshots from `stream()`.
+
+    It does not read the burst history, so its estimate of TFLOP/s is not calibrated.
+    """
     return diagnose_window(list(snapshots))
 
 
@@ -138,24 +144,24 @@ def free(
         sampler.settled_snapshot()
         answer = GpuSearch(sampler, request, began).run(names, lambda answer: None)
     if not answer.chosen:
-        reasons = (each.message for each in answer.obstacles)
+        reasons = (obstacle.message for obstacle in answer.obstacles)
         raise GpumonError(" ".join([answer.shortage, *reasons]))
     return Claimed(answer.chosen, names, answer.variables)
 
 
 def _command(words: list[str], options: Mapping[str, object]) -> dict[str, Any]:
-    """The document that `gpumon WORDS --json` prints."""
+    """Run `gpumon WORDS --json` in a child process, and return the document that it prints."""
     for name, value in options.items():
         if value is not None and value is not False:
             words = [*words, f"--{name}" if value is True else f"--{name}={value}"]
     root = str(Path(__file__).parents[1])
     with (
-        tempfile.TemporaryFile() as said,
+        tempfile.TemporaryFile() as stderr,
         subprocess.Popen(
             [sys.executable, "-c", _START, root, *words, "--json"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=said,
+            stderr=stderr,
             env={**os.environ, parent_watch.VARIABLE: "1"},
         ) as child,
     ):
@@ -170,8 +176,8 @@ def _command(words: list[str], options: Mapping[str, object]) -> dict[str, Any]:
         try:
             document = load_document(printed)
         except DocumentError:
-            said.seek(0)
-            last = " ".join(said.read().decode(errors="replace").splitlines()[-1:])
+            stderr.seek(0)
+            last = " ".join(stderr.read().decode(errors="replace").splitlines()[-1:])
             message = f"gpumon {words[0]} ended with exit code {child.returncode}. {last}"
             raise GpumonError(message.strip()) from None
     if document["kind"] == "error":
@@ -205,7 +211,7 @@ def benchmark(
         "force": bool(force),
         "python": python and os.fspath(python),
     }
-    return [parse(Result, each) for each in _command(["bench", *names], options)["results"]]
+    return [parse(Result, result) for result in _command(["bench", *names], options)["results"]]
 
 
 def check(
@@ -230,10 +236,10 @@ def check(
         "python": python and os.fspath(python),
     }
     accepted = [accept] if isinstance(accept, str) else accept
-    document = _command(["check", *(f"--accept={each}" for each in accepted)], options)
+    document = _command(["check", *(f"--accept={rule}" for rule in accepted)], options)
     return Check(
         document["verdict"],
-        tuple(parse(Finding, each) for each in document["findings"]),
-        tuple(parse(Result, each) for each in document["results"]),
+        tuple(parse(Finding, finding) for finding in document["findings"]),
+        tuple(parse(Result, result) for result in document["results"]),
         parse_snapshot(document),
     )

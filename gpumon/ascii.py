@@ -31,7 +31,7 @@ _FOREIGN = re.compile("|".join([*_PHRASES, r"[^\x00-\x7f]"]))
 
 
 def _braille(dots: int) -> str:
-    """A line keeps its place in the cell, and a shade its density."""
+    """Return an ASCII character for a braille cell, at a similar height or density."""
     rows = [y for y, mask in enumerate((0x09, 0x12, 0x24, 0xC0)) if dots & mask]
     if len(rows) == 1:
         return '"--_'[rows[0]]
@@ -40,10 +40,10 @@ def _braille(dots: int) -> str:
     return " ...:::##"[dots.bit_count()]
 
 
-def _replacement(found: re.Match[str]) -> str:
+def _replacement(match: re.Match[str]) -> str:
     from rich.cells import cell_len
 
-    text = found[0]
+    text = match[0]
     if "\u2800" <= text[0] <= "\u28ff":
         return _braille(ord(text) - 0x2800)
     return _PHRASES.get(text) or _TABLE.get(text) or "?" * cell_len(text)
@@ -54,7 +54,10 @@ def to_ascii(text: str) -> str:
 
 
 def locale_is_utf8() -> bool:
-    """By the environment that gpumon was started in: Python rewrites a C locale to C.UTF-8."""
+    """Return whether gpumon was started in a UTF-8 locale.
+
+    It reads the original environment, because Python rewrites a C locale to C.UTF-8.
+    """
     try:
         entries = Path("/proc/self/environ").read_bytes().decode(errors="replace").split("\0")
         environment = dict(entry.split("=", 1) for entry in entries if "=" in entry)

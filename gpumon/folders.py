@@ -8,7 +8,7 @@ _UNDER_HOME = {"STATE": ".local/state", "DATA": ".local/share", "CONFIG": ".conf
 
 
 def user_folder(kind: Literal["STATE", "DATA", "CONFIG"], name: str) -> Path | None:
-    """None where the user has no home."""
+    """Return the path of `name` in one of gpumon's XDG folders, or None without a home folder."""
     base = Path(os.environ.get(f"XDG_{kind}_HOME", ""))
     try:
         # The XDG specification has a relative path ignored.

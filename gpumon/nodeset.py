@@ -23,7 +23,7 @@ _TERM = re.compile(r"(?:[^,\[]+|\[[^\]]*\]?)+")
 
 
 def expand(text: str) -> list[str]:
-    """The nodes that `--hosts` names, in order."""
+    """Return the names of the nodes in a node set, in natural order."""
     too_many = UsageError(f"--hosts names over {MOST_NODES} nodes. Check its ranges.")
     # ClusterShell would build such a range in memory before it could be counted.
     if any(
@@ -66,7 +66,10 @@ def _is_name(name: str) -> bool:
 
 
 def _folded(hosts: list[str]) -> Iterator[str]:
-    """By one number at a time, the last first. ClusterShell's own way is quadratic."""
+    """Yield host names folded into ranges, by one number at a time and the last number first.
+
+    ClusterShell's own folding takes quadratic time.
+    """
     patterns: dict[str, list[tuple[str, ...]]] = {}
     for name in sorted(hosts, key=natural_sort_key):
         patterns.setdefault(_NUMBER.sub("%s", name), []).append(tuple(_NUMBER.findall(name)))
@@ -83,12 +86,15 @@ def _folded(hosts: list[str]) -> Iterator[str]:
 
 
 def fold(names: Iterable[str]) -> str:
-    """`gpu[01-03]`, ready for `--hosts` or scontrol. What is no host name is listed as it is."""
+    """Return names as a node set such as `gpu[01-03]`, ready for `--hosts` or scontrol.
+
+    Anything that is not a host name is listed as it is.
+    """
     names = list(dict.fromkeys(names))
     hosts = _folded([name for name in names if _is_name(name)])
     return ",".join([*hosts, *(printable(name) for name in names if not _is_name(name))])
 
 
 def natural_sort_key(name: str) -> list[str | int]:
-    """A sort key that puts gpu9 before gpu10."""
+    """Return a sort key that puts gpu9 before gpu10."""
     return [int(part) if place % 2 else part for place, part in enumerate(_DIGITS.split(name))]

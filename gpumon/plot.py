@@ -50,12 +50,12 @@ def _figure(width: int, rows: int, across: float, down: tuple[float, float]) -> 
 
 
 def curve(points: Sequence[tuple[float, float]], width: int, rows: int) -> list[str]:
-    """A line through `points`, whose coordinates are from 0 to 1."""
+    """Return the rows of a braille line through `points`, whose coordinates are from 0 to 1."""
     if not is_loaded():
         load()
     figure = _figure(width, rows, 1, (0, 1))
     xs, ys = (
-        [min(0.9999, max(0.0001, each)) for each in axis] for axis in zip(*points, strict=True)
+        [min(0.9999, max(0.0001, value)) for value in axis] for axis in zip(*points, strict=True)
     )
     figure.draw(figure.signal(xs, ys, marker="braille").lines())
     return [str(line) for line in figure.build().string(colorless=True).split("\n")[:rows]]

@@ -82,7 +82,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 
 
 def _read_document(path: Path) -> "tomlkit.TOMLDocument":
-    """Raise OSError or ValueError for a file that cannot be used."""
+    """Parse the settings file, or raise OSError or ValueError if it cannot be used."""
     import tomlkit
 
     if not path.exists():
@@ -98,7 +98,10 @@ def _read_document(path: Path) -> "tomlkit.TOMLDocument":
 
 
 class SettingsFile:
-    """A bad setting is named in `problems` and gets its default, and the others still apply."""
+    """Reads and saves the settings.
+
+    A bad one is named in `problems` and gets its default, and the others still apply.
+    """
 
     def __init__(self, path: Path | None) -> None:
         """Without a path, nothing is read or saved."""

@@ -1,4 +1,4 @@
-"""Making text from outside safe to show."""
+"""Small helpers for text, such as making text from outside safe to show."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -8,7 +8,7 @@ _WHITESPACE = {"\n", "\r", "\t"}
 
 
 def printable(text: str) -> str:
-    """One line with no control characters, so that it cannot move the cursor or reorder a row."""
+    """Return the text as one line without control characters, which could move the cursor."""
     if text.isprintable():
         return text
     return "".join(
@@ -18,16 +18,17 @@ def printable(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run some texts as a formula."""
+    """Put a quote before a text that a spreadsheet would otherwise run as a formula."""
     return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Return a number with its noun, such as "1 GPU" or "2 GPUs"."""
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
 def spans(numbers: Iterable[int], separator: str = ",") -> str:
-    """`0-2,5`."""
+    """Return numbers as ranges, such as `0-2,5`."""
     ordered = enumerate(sorted(set(numbers)))
     runs = [[n for _, n in run] for _, run in groupby(ordered, lambda pair: pair[1] - pair[0])]
     return separator.join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

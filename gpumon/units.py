@@ -38,6 +38,7 @@ def memory(size: float | None) -> str:
 
 
 def memory_of(used: float | None, total: float | None) -> str:
+    """Format used and total memory, as in `12.9/79.6 GiB`."""
     if total is None:
         return memory(used)
     # At most four digits a side, so that the column keeps its width on any machine.
@@ -46,17 +47,18 @@ def memory_of(used: float | None, total: float | None) -> str:
 
 
 def watts_of(power: float | None, limit: float | None) -> str:
+    """Format power and its limit, as in `180/700 W`."""
     return watts(power) if limit is None else f"{_whole(power, '')}/{watts(limit)}"
 
 
 def significant(value: float) -> str:
-    """At least three significant digits, and never an exponent."""
+    """Format a number with about three significant digits, and never with an exponent."""
     digits = 0 if value >= 99.95 else 1 if value >= 9.995 else 2 if value >= 0.9995 else 3
     return f"{value:.{digits}f}"
 
 
 def readable_unit(value: float, unit: str) -> tuple[float, str]:
-    """The factor and the unit that put a rate above 1: 0.112 TFLOP/s reads better as GFLOP/s."""
+    """Return a factor and a unit in which to show a rate, so that 0.112 TFLOP/s is 112 GFLOP/s."""
     return (1000, _NEXT_SMALLER[unit]) if value < 1 and unit in _NEXT_SMALLER else (1, unit)
 
 
@@ -68,7 +70,7 @@ def rate(value: float | None, unit: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    """A short span such as `45s`, `2m30s` or `6h`."""
+    """Format a span of time by its two largest units, such as `45s`, `2m30s` or `6h`."""
     minutes, secs = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     parts = [f"{n}{unit}" for n, unit in ((hours, "h"), (minutes, "m"), (secs, "s")) if n]
@@ -84,7 +86,7 @@ def throughput(bytes_a_second: float | None) -> str:
 
 
 def age(seconds: float) -> str:
-    """A span that is on show for long: past a minute, it changes once a minute at most."""
+    """Format a span of time coarsely, so that on a screen it changes once a minute at most."""
     if seconds < 60:
         return "<1m"
     days, hours = divmod(int(seconds // 3600), 24)

@@ -25,6 +25,8 @@ _Entry = tuple[str, Result, float]
 
 @dataclass(frozen=True)
 class Outlier:
+    """A device that is clearly slower than the others of its model."""
+
     node: str
     device: Device
     uuid: str | None
@@ -36,7 +38,7 @@ class Outlier:
 
 @dataclass(frozen=True)
 class BenchmarkGroup:
-    """One benchmark on one model."""
+    """The figures of one benchmark on one model, across all nodes."""
 
     model: str
     benchmark: str
@@ -55,7 +57,7 @@ class ComparedNode:
     # The worst of its own check's verdict and of `findings`.
     verdict: str
     simulated: bool
-    # The number of each model.
+    # How many GPUs of each model it has.
     gpus: Mapping[str, int]
     versions: Mapping[str, str | None]
     findings: tuple[Finding, ...]
@@ -71,6 +73,7 @@ class Comparison:
 
 
 def _outliers(entries: Sequence[_Entry]) -> Iterator[Outlier]:
+    """Yield the results that are far enough under the median of their peers to warn or fail."""
     # Links differ by design, with the wiring: a pair is held against the same pair, and a host
     # link against those that ran at its generation and width.
     peers: dict[object, list[_Entry]] = {}
@@ -102,44 +105,63 @@ def _group(measure: MeasureKey, entries: Sequence[_Entry]) -> BenchmarkGroup:
     return BenchmarkGroup(measure.model, measure.label, measure.unit, *spread, outliers, slowest)
 
 
+def _device_finding(
+    rule: str, device: Device, gpu: int | None, level: Level, predicate: str
+) -> Finding:
+    """Return a finding whose message is the device's name followed by `predicate`."""
+    if gpu is not None and device == device.whole:
+        return Finding.about(rule, gpu, level, predicate)
+    return Finding(rule, gpu, level, f"{device.label} {predicate}")
+
+
 def _outlier_findings(group: BenchmarkGroup) -> Iterator[tuple[str, Finding]]:
-    """A bad link slows many pairs, so a node gets one finding for all of a group's."""
+    """Yield a node's name and a finding for each slow device.
+
+    A bad link slows many pairs, so a node's pairs share one finding.
+    """
     by_subject: dict[tuple[str, str | None], list[Outlier]] = {}
     for outlier in group.outliers:
         subject = None if outlier.device.is_pair else outlier.device
         by_subject.setdefault((outlier.node, subject), []).append(outlier)
     for (node, _), outliers in by_subject.items():
-        worst = max(outliers, key=lambda each: each.percent_under)
-        message = (
-            f"{worst.device.label} is {worst.percent_under:.0f}% under the others "
+        worst = max(outliers, key=lambda outlier: outlier.percent_under)
+        predicate = (
+            f"is {worst.percent_under:.0f}% under the others "
             f"of its model in {group.benchmark}: {units.rate(worst.mean, group.unit)} against "
             f"{units.rate(worst.others_median, group.unit)}."
         )
         if more := len(outliers) - 1:
-            message += f" {more} more {'is' if more == 1 else 'are'} slow too."
+            predicate += f" {more} more {'is' if more == 1 else 'are'} slow too."
         gpu = worst.device.gpu if worst.device == worst.device.whole else None
-        yield node, Finding("outlier", gpu, worst.level, message)
+        yield node, _device_finding("outlier", worst.device, gpu, worst.level, predicate)
 
 
 def _own_finding(figure: ReportedFigure) -> list[Finding]:
-    """What `bench` said of the figure, which may be slow like all the others."""
+    """Return the finding that `bench` itself gave a figure.
+
+    This catches devices that are all equally slow, and so have no outlier.
+    """
     result = figure.result
     if result.status != "ok" or not (flag := figures.flag(result)):
         return []
-    message = f"{result.device.label} in {figure.measure.label}: {flag[0]}."
-    return [Finding("speed", result.device.gpu, flag[1], message)]
+    predicate = f"in {figure.measure.label}: {flag[0]}."
+    return [_device_finding("speed", result.device, result.device.gpu, flag[1], predicate)]
 
 
 def _node(name: str, runs: Sequence[NodeReport], compared: Sequence[Finding]) -> ComparedNode:
+    """Sum up one node, from its reports and the findings of the comparison."""
     findings = [*history.latest_findings(runs), *compared]
     own = [run.verdict for run in runs if run.verdict][-1:]
-    found = {*own, *(_LEVEL_VERDICTS[each.level] for each in findings if not each.accepted)}
+    verdicts = {
+        *own,
+        *(_LEVEL_VERDICTS[finding.level] for finding in findings if not finding.accepted),
+    }
     snapshots = [run.snapshot for run in runs if run.snapshot]
-    models = [gpu.name or "unknown model" for each in snapshots[-1:] for gpu in each.gpus]
+    models = [gpu.name or "unknown model" for snapshot in snapshots[-1:] for gpu in snapshot.gpus]
     return ComparedNode(
         name,
-        min(found, key=VERDICTS.index, default="pass"),
-        any(each.simulated for each in snapshots),
+        min(verdicts, key=VERDICTS.index, default="pass"),
+        any(snapshot.simulated for snapshot in snapshots),
         Counter(models),
         {what: version for run in runs for what, version in run.versions.items() if version},
         tuple(dict.fromkeys(findings)),
@@ -148,6 +170,7 @@ def _node(name: str, runs: Sequence[NodeReport], compared: Sequence[Finding]) ->
 
 
 def compare(reports: Iterable[NodeReport]) -> Comparison:
+    """Compare the latest figures of all nodes, and each node's first report with its last."""
     nodes = history.by_node(reports)
     measured: dict[MeasureKey, list[_Entry]] = {}
     compared: dict[str, list[Finding]] = {name: [] for name in nodes}
@@ -161,7 +184,7 @@ def compare(reports: Iterable[NodeReport]) -> Comparison:
             elif result.status == "ok" and result.mean is not None:
                 measured.setdefault(figure.measure, []).append((name, result, result.mean))
     groups = [_group(measure, entries) for measure, entries in measured.items()]
-    for name, finding in (each for group in groups for each in _outlier_findings(group)):
+    for name, finding in (pair for group in groups for pair in _outlier_findings(group)):
         compared[name].append(finding)
     named = {(o.node, o.device, group.benchmark) for group in groups for o in group.outliers}
     for name, runs in nodes.items():
@@ -172,5 +195,5 @@ def compare(reports: Iterable[NodeReport]) -> Comparison:
     return Comparison(
         tuple(_node(name, runs, compared[name]) for name, runs in nodes.items()),
         tuple(groups),
-        tuple(each for each in changes if each),
+        tuple(change for change in changes if change),
     )

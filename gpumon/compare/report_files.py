@@ -19,10 +19,10 @@ from gpumon.strings import printable
 from gpumon.units import GIB, MIB
 
 _LARGEST_FILE = GIB
-# In characters: of one report without its iterations, and of all that are begun and not ended.
+# The most characters of one report without its iterations, and of all unfinished reports.
 _LARGEST_REPORT, _MOST_PENDING = 32 * MIB, 256 * MIB
 _MOST_LABELS = 100_000
-# Of less text than this, it is not worth asking whether it holds a whole document yet.
+# Text is not scanned for a whole document until there is this much of it.
 _LEAST_SCANNED = 2**16
 _LONGEST_OPENING = 256
 _GZIP = b"\x1f\x8b"
@@ -43,7 +43,7 @@ _TOO_LARGE = "it is over 1 GiB; split it into several files"
 
 @dataclass(frozen=True)
 class FoundDocument:
-    """A document, or why what began as one is not."""
+    """A document from a file, or a complaint about text that began as one."""
 
     place: str
     document: Any = None
@@ -53,7 +53,10 @@ class FoundDocument:
 
 
 def _lines(stream: BinaryIO) -> Iterator[str]:
-    """Each with the empty lines after it. A very long one comes in several parts."""
+    """Yield a file's lines, decompressed if need be, each with the empty lines after it.
+
+    A very long line comes in several parts.
+    """
     if os.fstat(stream.fileno()).st_size > _LARGEST_FILE:
         raise DocumentError(_TOO_LARGE)
     file: Any = stream
@@ -70,7 +73,7 @@ def _lines(stream: BinaryIO) -> Iterator[str]:
 
 
 def _without_iterations(text: str) -> str:
-    """They are most of a report, and decoding them would be most of a comparison's time.
+    """Cut the results' iterations out of JSON text, since decoding them would take most time.
 
     Only gpumon's own spelling is cut out. It cannot occur in a string, where quotes are escaped.
     """
@@ -87,13 +90,14 @@ def _without_iterations(text: str) -> str:
 
 
 def _where(error: Exception) -> str:
+    """Return words that quote the text around a JSON error, if its position is known."""
     if not isinstance(error, json.JSONDecodeError):
         return ""
     return f" near '{printable(error.doc[max(0, error.pos - 20) : error.pos + 10].strip())}'"
 
 
 class _Scanner:
-    """One writer's text, kept only until it makes a document. A broken one ends the block."""
+    """Finds documents in one writer's text. After a broken one, it skips the rest of the block."""
 
     def __init__(self, place: str, node: str | None = None) -> None:
         self.place, self._node = place, node
@@ -113,8 +117,9 @@ class _Scanner:
         return list(self._scan(ended=False)) if self.pending >= self._due else []
 
     def end_block(self) -> list[FoundDocument]:
-        found, self._broken = list(self._scan(ended=True)), False
-        return found
+        """Return the remaining documents, with a complaint about one that is unfinished."""
+        documents, self._broken = list(self._scan(ended=True)), False
+        return documents
 
     def _scan(self, ended: bool) -> Iterator[FoundDocument]:
         text, self._text = self._text.getvalue(), io.StringIO()
@@ -124,13 +129,13 @@ class _Scanner:
             position = between.end() if (between := _BETWEEN.match(text, position)) else position
             if not text.startswith("{", position):
                 # Asking for a brace first is far quicker than the search.
-                if text.find("{", position) < 0 or not (found := _OPENING.search(text, position)):
+                if text.find("{", position) < 0 or not (opening := _OPENING.search(text, position)):
                     rest = text[position:]
                     if len(rest) > _LONGEST_OPENING:
                         # The dots keep the middle of a line from passing for its start.
                         rest = "..." + rest[-_LONGEST_OPENING:]
                     break
-                position = text.index("{", found.start())
+                position = text.index("{", opening.start())
             try:
                 document, position = decoder.raw_decode(text, position)
             except (ValueError, RecursionError) as error:
@@ -144,7 +149,8 @@ class _Scanner:
                 break
             yield FoundDocument(self.place, document, None, self._node)
         self._text.write("" if ended else rest)
-        # By a share of its length, so that all attempts at one document cost no more than a few.
+        # Scan again once the text has grown by half, so that a long document is decoded only a few
+        # times.
         self._due = self.pending + max(_LEAST_SCANNED, self.pending // 2)
 
 
@@ -182,13 +188,16 @@ def _scan_by_writer(
 
 
 def documents_in(stream: BinaryIO, name: str) -> Iterator[FoundDocument]:
-    """`stream` is a buffered file. The whole documents before a `DocumentError` are given too."""
+    """Yield the documents in a buffered file.
+
+    A `DocumentError` is raised only after the whole documents before it have been yielded.
+    """
     plain, labelled, failure = _Scanner(f"{name}, line 1"), dict[str, _Scanner](), None
     try:
         yield from _scan_by_writer(_lines(stream), name, plain, labelled)
     except DocumentError as error:
         failure = error
     for scanner in (plain, *labelled.values()):
-        yield from (each for each in scanner.end_block() if not (failure and each.complaint))
+        yield from (entry for entry in scanner.end_block() if not (failure and entry.complaint))
     if failure:
         raise failure

@@ -1,7 +1,7 @@
 """What a comparison needs of a `check`, `bench` or `status` document."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpumon.bench.results import Result
@@ -19,7 +19,7 @@ _LONGEST_NAME = 1024
 
 @dataclass(frozen=True, slots=True)
 class MeasureKey:
-    """Figures can be compared when all of this is the same."""
+    """What was measured, and on which model. Figures with the same key can be compared."""
 
     model: str
     benchmark: str
@@ -40,6 +40,8 @@ class ReportedFigure:
 
 @dataclass(frozen=True)
 class NodeReport:
+    """The parts of one node's document that a comparison uses."""
+
     node: str
     kind: str
     # Where it was read.
@@ -71,30 +73,41 @@ class _Contents:
 
 
 def _with_gpu(finding: Any) -> Any:
-    """Some tools drop what is null."""
+    """Restore a finding's null `gpu`, which some JSON tools drop."""
     return {"gpu": None, **finding} if isinstance(finding, dict) else finding
 
 
+def _with_predicate(finding: Finding) -> Finding:
+    """Restore a finding's predicate from its message, since JSON does not store it."""
+    subject = f"GPU {finding.gpu} "
+    if finding.predicate or not finding.message.startswith(subject):
+        return finding
+    return replace(finding, predicate=finding.message.removeprefix(subject))
+
+
 def _slimmed(document: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Without the iterations and the findings that passed, which are most of a report."""
+    """Return the document without its iterations and passed findings, which are most of it."""
     slim = dict(document)
     if isinstance(results := document.get("results"), list):
         # A result needs a time, and the report's will do where it has none.
         blank = {"time": document.get("time"), "variant": None}
         slim["results"] = [
-            {**blank, **each, "iterations": ()} if isinstance(each, dict) else each
-            for each in results
+            {**blank, **result, "iterations": ()} if isinstance(result, dict) else result
+            for result in results
         ]
     if isinstance(findings := document.get("findings"), list):
         # None keeps the others' places, for a message about one of them.
         slim["findings"] = [
-            None if isinstance(each, dict) and each.get("level") == "pass" else _with_gpu(each)
-            for each in findings
+            None
+            if isinstance(finding, dict) and finding.get("level") == "pass"
+            else _with_gpu(finding)
+            for finding in findings
         ]
     return slim
 
 
 def _model(result: Result, snapshot: Snapshot, models: Mapping[Device, str | None]) -> str:
+    """Return the name of the hardware that a result is compared by."""
     if result.device == CPU:
         cores = snapshot.host.cpu_count
         name = result.name or snapshot.host.cpu_name or "CPU"
@@ -121,7 +134,10 @@ def _figures(results: tuple[Result, ...], snapshot: Snapshot) -> tuple[ReportedF
 
 
 def read_report(document: Any, place: str, node: str | None = None) -> NodeReport:
-    """`node` is its name where the document gives none, as an error may not."""
+    """Turn a decoded document into a report, or raise `DocumentError`.
+
+    `place` says where it was read. `node` names the node if the document has no `node` field.
+    """
     check_schema(document)
     if (kind := document.get("kind")) not in _KINDS:
         raise DocumentError("it is not a report of check, bench or status")
@@ -144,5 +160,9 @@ def read_report(document: Any, place: str, node: str | None = None) -> NodeRepor
         contents.verdict if kind == "check" else None,
         {"driver": snapshot.driver, **contents.versions},
         _figures(contents.results, snapshot),
-        tuple(each for each in contents.findings if each and (each.is_alarm or each.is_gap)),
+        tuple(
+            _with_predicate(finding)
+            for finding in contents.findings
+            if finding and (finding.is_alarm or finding.is_gap)
+        ),
     )

@@ -20,7 +20,7 @@ _STATUS_LEVELS: dict[str, Level] = {
 
 @dataclass(frozen=True)
 class Change:
-    """`before` or `after` is None where that run has no figure."""
+    """One figure in two runs. `before` or `after` is None where that run has no figure."""
 
     device: Device
     benchmark: str
@@ -32,6 +32,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Progression:
+    """What changed on a node between its first report and its last."""
+
     node: str
     before_time: datetime
     after_time: datetime
@@ -45,14 +47,17 @@ def _uuids(report: NodeReport) -> set[str]:
 
 
 def by_node(reports: Iterable[NodeReport]) -> dict[str, list[NodeReport]]:
-    """Oldest first. Containers share names, so reports with no GPU in common are kept apart."""
+    """Group reports by node, oldest first.
+
+    Containers share names, so reports with no GPU in common are kept apart.
+    """
     named: dict[str, list[list[NodeReport]]] = {}
     # By name, then by UUID: the place of the first machine that had that GPU.
     owners: dict[str, dict[str, int]] = {}
     for report in reports:
         machines, known = named.setdefault(report.node, []), owners.setdefault(report.node, {})
         uuids = _uuids(report)
-        places = (known[each] for each in uuids if each in known)
+        places = (known[uuid] for uuid in uuids if uuid in known)
         place = min(places, default=len(machines) if uuids and known else 0)
         if place == len(machines):
             machines.append([])
@@ -69,7 +74,7 @@ def by_node(reports: Iterable[NodeReport]) -> dict[str, list[NodeReport]]:
 
 
 def latest_figures(runs: Sequence[NodeReport]) -> list[ReportedFigure]:
-    """The last run of each benchmark. One that failed then does not fall back on an older one."""
+    """Return the figures from the last run of each benchmark, even if that run failed."""
     latest: dict[str, list[ReportedFigure]] = {}
     for run in runs:
         fresh: dict[str, list[ReportedFigure]] = {}
@@ -80,6 +85,7 @@ def latest_figures(runs: Sequence[NodeReport]) -> list[ReportedFigure]:
 
 
 def _state_findings(snapshot: Snapshot) -> Iterator[Finding]:
+    """Yield findings for a driver or a GPU that could not be read."""
     broken = snapshot.driver_state == "failed" or any(gpu.state != "ok" for gpu in snapshot.gpus)
     if broken or snapshot.driver_state == "starting":
         level: Level = "fail" if broken else "not_checked"
@@ -89,7 +95,7 @@ def _state_findings(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _result_findings(figures: Iterable[ReportedFigure]) -> Iterator[Finding]:
-    """One cause often stops many jobs, and is told once."""
+    """Yield one finding for each reason for which benchmarks failed or did not run."""
     stopped: dict[tuple[str, str | None], tuple[dict[str, None], dict[str, None]]] = {}
     for result in (figure.result for figure in figures):
         if result.status in _STATUS_LEVELS:
@@ -101,6 +107,7 @@ def _result_findings(figures: Iterable[ReportedFigure]) -> Iterator[Finding]:
 
 
 def latest_findings(runs: Sequence[NodeReport]) -> list[Finding]:
+    """Return the findings that describe a node now, from its latest report of each kind."""
     last, findings = runs[-1], []
     if last.error:
         findings.append(Finding("report", None, "not_checked", last.error))
@@ -129,6 +136,7 @@ def _changes(before: NodeReport, after: NodeReport) -> Iterator[Change]:
 
 
 def _notes(before: NodeReport, after: NodeReport) -> Iterator[str]:
+    """Yield a sentence for each change of verdict, version, GPUs or findings."""
     for name, was, now in (
         ("The verdict", before.verdict, after.verdict),
         *((name, version, after.versions.get(name)) for name, version in before.versions.items()),
@@ -149,7 +157,7 @@ def _notes(before: NodeReport, after: NodeReport) -> Iterator[str]:
 
 
 def progression(node: str, runs: Sequence[NodeReport]) -> Progression | None:
-    """From the first run to the last."""
+    """Return what changed from the first run to the last, or None if there is only one."""
     timed = [(run, run.snapshot.time) for run in runs if run.snapshot]
     if len(timed) < 2:
         return None

@@ -15,6 +15,8 @@ from gpumon.strings import counted, printable
 _MOST_SIDE_BY_SIDE = 6
 # With more nodes than fit side by side, a smaller change is left to --json.
 _NOTABLE_PERCENT = 10
+# How the summary counts a node on which nothing stood out, but `check` did not run.
+_UNCHECKED_PASS = "with no problem found"
 
 
 def _model_table(groups: Sequence[BenchmarkGroup], order: Mapping[str, int]) -> Iterator[str]:
@@ -25,7 +27,7 @@ def _model_table(groups: Sequence[BenchmarkGroup], order: Mapping[str, int]) -> 
         marked = {outlier.node for outlier in group.outliers}
         spread = (group.median, group.min, group.max)
         rows.append([group.benchmark, str(group.count)])
-        rows[-1] += [units.rate(each, group.unit) for each in spread]
+        rows[-1] += [units.rate(value, group.unit) for value in spread]
         rows[-1] += [
             units.rate(group.slowest_by_node.get(name), group.unit)
             + (" !" if name in marked else "  ")
@@ -37,6 +39,7 @@ def _model_table(groups: Sequence[BenchmarkGroup], order: Mapping[str, int]) -> 
 
 
 def _models(comparison: Comparison) -> Iterator[list[str]]:
+    """Yield a section for each model, with its nodes and its table of figures."""
     owners: dict[str, list[ComparedNode]] = {}
     for node in comparison.nodes:
         for model in node.gpus:
@@ -54,7 +57,7 @@ def _models(comparison: Comparison) -> Iterator[list[str]]:
 
 
 def _differences(nodes: Sequence[ComparedNode]) -> list[str]:
-    """Where the nodes are not alike, the usual value and who has another."""
+    """Return lines on the versions and GPU counts in which the nodes differ."""
     facts: dict[str, dict[str, list[str]]] = {}
     for node in nodes:
         counts = {f"GPUs ({labels.short_name(m)})": str(n) for m, n in node.gpus.items()}
@@ -83,35 +86,39 @@ def _change_row(change: Change) -> list[str]:
     ]
 
 
-def _progression(each: Progression, in_full: bool) -> list[str]:
-    rows = [_change_row(change) for change in each.figures]
+def _progression(progression: Progression, in_full: bool) -> list[str]:
+    rows = [_change_row(change) for change in progression.figures]
     rows = [row for row in rows if in_full or row[-1]]
     header = ["DEVICE", "BENCHMARK", "BEFORE", "AFTER", "CHANGE", ""]
-    lines = [*(aligned([header, *rows], right=(2, 3, 4)) if rows else ()), *each.notes]
+    lines = [*(aligned([header, *rows], right=(2, 3, 4)) if rows else ()), *progression.notes]
     if not lines and not in_full:
         return []
-    times = [f"{moment:%Y-%m-%d %H:%M:%S %Z}" for moment in (each.before_time, each.after_time)]
-    title = f"{each.node}, before ({times[0]}) and after ({times[1]})"
+    times = [
+        f"{moment:%Y-%m-%d %H:%M:%S %Z}"
+        for moment in (progression.before_time, progression.after_time)
+    ]
+    title = f"{progression.node}, before ({times[0]}) and after ({times[1]})"
     return [title, *(f"  {line}" for line in lines or ["Nothing changed."])]
 
 
 def _finding_rows(findings: Sequence[Finding]) -> list[list[str]]:
-    """What is said of several GPUs in the same words is said once."""
-    told: dict[tuple[str, str, bool], list[str]] = {}
-    for each in sorted(findings, key=lambda each: each.level != "fail"):
-        # A stored report keeps only the whole message.
-        predicate = each.message.removeprefix(f"GPU {each.gpu} ")
-        rest = f"{predicate} {'(Accepted.)' if each.accepted else each.advice or ''}".strip()
-        told.setdefault((each.level, rest, predicate != each.message), []).append(str(each.gpu))
+    """Return a row for each finding, worst first. GPUs with the same finding share a row."""
+    alike: dict[tuple[str, str, bool], list[str]] = {}
+    for finding in sorted(findings, key=lambda finding: finding.level != "fail"):
+        advice = "(Accepted.)" if finding.accepted else finding.advice or ""
+        text = f"{finding.predicate or finding.message} {advice}".strip()
+        alike.setdefault((finding.level, text, bool(finding.predicate)), []).append(
+            str(finding.gpu)
+        )
     rows = []
-    for (level, text, of_gpus), gpus in told.items():
+    for (level, text, needs_subject), gpus in alike.items():
         subject = f"Each of GPUs {','.join(gpus)} " if gpus[1:] else f"GPU {gpus[0]} "
-        rows.append([level.replace("_", " "), subject + text if of_gpus else text])
+        rows.append([level.replace("_", " "), subject + text if needs_subject else text])
     return rows
 
 
 def _attention(nodes: Sequence[ComparedNode]) -> Iterator[list[str]]:
-    """Nodes with the very same findings share an entry."""
+    """Yield a section for each node that did not pass. Nodes with the same findings share one."""
     alike: dict[tuple[str, tuple[Finding, ...]], list[str]] = {}
     for node in sorted(nodes, key=lambda node: VERDICTS.index(node.verdict)):
         if node.verdict != "pass":
@@ -123,10 +130,10 @@ def _attention(nodes: Sequence[ComparedNode]) -> Iterator[list[str]]:
 
 def _summary(nodes: Sequence[ComparedNode]) -> list[str]:
     counts = Counter(
-        node.verdict if node.checked or node.verdict != "pass" else "with nothing amiss"
+        node.verdict if node.checked or node.verdict != "pass" else _UNCHECKED_PASS
         for node in nodes
     )
-    order = [*VERDICTS, "with nothing amiss"]
+    order = [*VERDICTS, _UNCHECKED_PASS]
     tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in order if counts[verdict])
     gpus = counted(sum(sum(node.gpus.values()) for node in nodes), "GPU")
     lines = [f"{counted(len(nodes), 'node')}, {gpus}: {tally}"]
@@ -140,7 +147,7 @@ def comparison_text(comparison: Comparison) -> str:
     sections = [
         *_models(comparison),
         _differences(comparison.nodes),
-        *(_progression(each, in_full) for each in comparison.changes),
+        *(_progression(progression, in_full) for progression in comparison.changes),
         *_attention(comparison.nodes),
         _summary(comparison.nodes),
     ]

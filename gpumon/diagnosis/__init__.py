@@ -1,1 +1,1 @@
-"""What holds a job back, told from outside it."""
+"""Works out what holds a job back, without changing the job."""

@@ -10,7 +10,7 @@ from gpumon.diagnosis.window import GpuWindow, mean
 from gpumon.health.baseline_store import BaselineStore, read_entries
 from gpumon.telemetry.readings import Gpu
 
-# What a bare GEMM keeps active, for a burst that was stored without its own reading.
+# The tensor activity that is assumed for a GEMM burst that was stored without it.
 _GEMM_TENSOR_SHARE = 0.93
 _RECENT_BURSTS = 5
 _FULL_SIZE = 4096
@@ -21,7 +21,7 @@ _PLAUSIBLE = (0.7, 1.1)
 
 
 class Calibration(NamedTuple):
-    """From a GPU's own half-precision GEMM."""
+    """What a GPU achieved in its own half-precision GEMM (matrix multiplication) bursts."""
 
     tflops: float
     # Operations for each cycle in which the tensor cores count as active.
@@ -29,6 +29,7 @@ class Calibration(NamedTuple):
 
 
 def _operations_per_cycle(entry: dict[str, Any]) -> float | None:
+    """Return a stored burst's operations for each cycle of tensor activity, if it is known."""
     measured, clock = entry.get("operations_a_cycle"), entry.get("sm_clock_mhz")
     if isinstance(measured, int | float) and measured > 0:
         return measured
@@ -38,6 +39,7 @@ def _operations_per_cycle(entry: dict[str, Any]) -> float | None:
 
 
 def _is_full_gemm(entry: dict[str, Any]) -> bool:
+    """Return whether a stored burst was a large half-precision GEMM at a normal speed."""
     work = entry.get("parameters")
     size = work.get("size") if isinstance(work, dict) else None
     half = (entry.get("benchmark"), entry.get("variant")) in (("gemm", "bf16"), ("gemm", "fp16"))
@@ -45,15 +47,15 @@ def _is_full_gemm(entry: dict[str, Any]) -> bool:
 
 
 def stored_calibrations(gpus: Iterable[Gpu]) -> dict[str | None, Calibration]:
-    """By UUID, from this user's burst history."""
-    store, found = BaselineStore.of_user(), {}
+    """Return each GPU's calibration by UUID, from this user's burst history."""
+    store, calibrations = BaselineStore.of_user(), {}
     for gpu in gpus:
         entries = [*filter(_is_full_gemm, read_entries(store.path_of(gpu.uuid)))][-_RECENT_BURSTS:]
         if entries:
             known = [*filter(None, map(_operations_per_cycle, entries))]
-            tflops = median(each["mean"] for each in entries)
-            found[gpu.uuid] = Calibration(tflops, median(known) if known else None)
-    return found
+            tflops = median(entry["mean"] for entry in entries)
+            calibrations[gpu.uuid] = Calibration(tflops, median(known) if known else None)
+    return calibrations
 
 
 def calibration_from(result: Result) -> Calibration | None:
@@ -75,27 +77,30 @@ class TflopsEstimate(NamedTuple):
     gemm_tflops: float | None = None
 
 
-def estimate_tflops(seen: GpuWindow, calibration: Calibration | None) -> TflopsEstimate:
-    model = find_model(seen.gpu.name)
+def estimate_tflops(window: GpuWindow, calibration: Calibration | None) -> TflopsEstimate:
+    """Estimate the tensor cores' TFLOP/s. The estimate is empty where it would mislead."""
+    model = find_model(window.gpu.name)
     operations: float | None = model.operations_a_cycle if model else None
     if calibration and (own := calibration.operations_a_cycle):
         low, high = _PLAUSIBLE
         operations = own if not operations or low <= own / operations <= high else operations
-    # Sample by sample: at the power cap, the clock falls as the activity rises.
+    # Multiply within each sample, since at the power cap the clock falls as the activity rises.
     cycles = mean(
-        each.tensor_active_percent / 100 * each.sm_clock_mhz * 1e6
-        for each in seen.samples
-        if each.tensor_active_percent is not None and each.sm_clock_mhz
+        sample.tensor_active_percent / 100 * sample.sm_clock_mhz * 1e6
+        for sample in window.samples
+        if sample.tensor_active_percent is not None and sample.sm_clock_mhz
     )
-    if cycles is None or not operations or seen.gpu.mig_enabled:
+    if cycles is None or not operations or window.gpu.mig_enabled:
         return TflopsEstimate()
     # Work in fp32 goes mostly past the tensor cores, so their activity would understate it.
-    if seen.amount("fp32_active_percent") >= max(_BUSY_FP32_PERCENT, 2 * (seen.tensor or 0)):
+    if window.amount("fp32_active_percent") >= max(_BUSY_FP32_PERCENT, 2 * (window.tensor or 0)):
         return TflopsEstimate()
     precision: Literal["fp64", "int8"]
     for precision in ("fp64", "int8"):
-        share = mean(getattr(each, f"tensor_{precision}_active_percent") for each in seen.samples)
-        if share and share > (seen.tensor or 0) / 2:
+        share = mean(
+            getattr(sample, f"tensor_{precision}_active_percent") for sample in window.samples
+        )
+        if share and share > (window.tensor or 0) / 2:
             if not (model and model.peak.get(precision) and model.peak.get("half")):
                 return TflopsEstimate()
             operations *= model.peak[precision] / model.peak["half"]

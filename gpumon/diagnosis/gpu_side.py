@@ -44,35 +44,36 @@ _PIPE_ADVICE = {
 }
 
 
-def is_spinning(seen: GpuWindow) -> bool:
-    """A kernel is always running, and nothing moves."""
-    power = seen.power_percent
-    if (seen.utilization or 0) < 95 or max(
-        *seen.traffic("pcie"), *seen.traffic("nvlink")
+def is_spinning(window: GpuWindow) -> bool:
+    """Return whether a kernel is always running, although no unit or link does any work."""
+    power = window.power_percent
+    if (window.utilization or 0) < 95 or max(
+        *window.traffic("pcie"), *window.traffic("nvlink")
     ) > _NO_TRAFFIC:
         return False
-    if seen.sm is not None and seen.dram is not None:
-        units_used = [seen.amount(f"{pipe}_active_percent") for pipe in ("tensor", *_PIPE_ADVICE)]
-        return max(seen.dram, *units_used) < 0.5 and (power or 0) < _STILL_POWER
+    if window.sm is not None and window.dram is not None:
+        units_used = [window.amount(f"{pipe}_active_percent") for pipe in ("tensor", *_PIPE_ADVICE)]
+        return max(window.dram, *units_used) < 0.5 and (power or 0) < _STILL_POWER
     if power is None:
         return False
     # A GPU that shares the host's memory reports no memory traffic even at work.
-    if seen.memory_busy is None or seen.gpu.memory_shared:
+    if window.memory_busy is None or window.gpu.memory_shared:
         return power <= _SPINNING_POWER
-    return seen.memory_busy < 0.5 and power < _STILL_POWER
+    return window.memory_busy < 0.5 and power < _STILL_POWER
 
 
-def stuck_verdict(seen: GpuWindow) -> LimitVerdict:
+def stuck_verdict(window: GpuWindow) -> LimitVerdict:
+    """Return the verdict for a spinning GPU, with the other limits that would look the same."""
     draws = (
         ""
-        if seen.power_percent is None
-        else f" draws {seen.power_percent:.0f}% of its power limit and"
+        if window.power_percent is None
+        else f" draws {window.power_percent:.0f}% of its power limit and"
     )
     unseen: tuple[Limit, ...] = (
-        () if "pcie_rx_bytes_per_second" in seen.evidence else ("host_link",)
+        () if "pcie_rx_bytes_per_second" in window.evidence else ("host_link",)
     )
     # Without counters, arithmetic that stays in its registers looks the same.
-    unseen += ("busy",) if seen.sm is None else ()
+    unseen += ("busy",) if window.sm is None else ()
     return LimitVerdict(
         "stuck",
         f"always has a kernel running, but{draws} shows no sign of progress.",
@@ -83,79 +84,91 @@ def stuck_verdict(seen: GpuWindow) -> LimitVerdict:
     )
 
 
-def host_link_verdict(seen: GpuWindow, in_job: bool) -> LimitVerdict | None:
-    """Between GPUs, PCIe carries about as much each way."""
-    inward, outward = seen.traffic("pcie")
+def host_link_verdict(window: GpuWindow, in_job: bool) -> LimitVerdict | None:
+    """Return a verdict if copies to or from the host limit the GPU.
+
+    Such copies flow mostly one way, whereas traffic between GPUs is about the same each way.
+    """
+    inward, outward = window.traffic("pcie")
     # Drivers give the card's own width as the most, whatever its slot.
-    width = seen.gpu.pcie_width or seen.gpu.pcie_max_width
-    most, limit = max(inward, outward), link_limit(replace(seen.gpu, pcie_max_width=width))
+    width = window.gpu.pcie_width or window.gpu.pcie_max_width
+    most, limit = max(inward, outward), link_limit(replace(window.gpu, pcie_max_width=width))
     full = most >= (_FULL_LINK_SHARE * limit * 1e9 if limit else _FULL_UNKNOWN_LINK)
     one_way = most > 5 * min(inward, outward)
-    works = seen.sm if seen.sm is not None else seen.memory_busy
+    work_percent = window.sm if window.sm is not None else window.memory_busy
     # Its kernels or copies run most of the time, and little of that is work.
     # Copies from pageable memory count as no utilization.
-    is_in_copies = (seen.load or 0) >= 60 or (one_way and (seen.load or 0) < _FEW_KERNELS_PERCENT)
-    copying = most >= _COPYING and is_in_copies and works is not None and works < 20
-    if (in_job and not one_way) or not (copying or (full and (works or 0) < 60)):
+    is_in_copies = (window.load or 0) >= 60 or (
+        one_way and (window.load or 0) < _FEW_KERNELS_PERCENT
+    )
+    copying = most >= _COPYING and is_in_copies and work_percent is not None and work_percent < 20
+    if (in_job and not one_way) or not (copying or (full and (work_percent or 0) < 60)):
         return None
-    if seen.sm is None and (seen.power_percent or 0) >= _WORKING_POWER:
+    if window.sm is None and (window.power_percent or 0) >= _WORKING_POWER:
         return None
     way = "from" if inward > outward else "to"
-    said = f"copies {units.throughput(most)} {way} the host"
-    said += f", where its link carries {limit:.0f} GB/s." if limit else "."
-    said += "" if seen.sm is None else f" Its SMs are {seen.sm:.0f}% active."
+    message = f"copies {units.throughput(most)} {way} the host"
+    message += f", where its link carries {limit:.0f} GB/s." if limit else "."
+    message += "" if window.sm is None else f" Its SMs are {window.sm:.0f}% active."
     advice = "Keep more on the GPU, or copy smaller types."
     if not full:
         advice = f"Copy from pinned memory, with `non_blocking=True`. {advice}"
     also: tuple[Limit, ...] = () if one_way else ("communication",)
-    return LimitVerdict("host_link", said, advice, also, 100 - (works or 0))
+    return LimitVerdict("host_link", message, advice, also, 100 - (work_percent or 0))
 
 
 class PeerTraffic(NamedTuple):
+    """The traffic between a GPU and the others of its job."""
+
     link: str | None
     words: str
-    # On a link of the GPU's own, and enough to keep it waiting.
+    # Whether the link is the GPU's own, and carries enough to keep the GPU waiting.
     is_heavy: bool = False
 
 
-def peer_traffic(seen: GpuWindow, in_job: bool) -> PeerTraffic | None:
-    """The link to other GPUs that is in use. Data for a loader flows one way only."""
-    if (rate := max(seen.traffic("nvlink"))) >= _LINK_IN_USE:
+def peer_traffic(window: GpuWindow, in_job: bool) -> PeerTraffic | None:
+    """Return the traffic on the link to other GPUs, if one is in use.
+
+    PCIe and the host's network count only with traffic both ways, since a loader's flows one way.
+    """
+    if (rate := max(window.traffic("nvlink"))) >= _LINK_IN_USE:
         return PeerTraffic(
             "nvlink", f"{units.throughput(rate)} over NVLink", rate >= _HEAVY_TRAFFIC
         )
-    if in_job and "pcie_rx_bytes_per_second" not in seen.evidence:
+    if in_job and "pcie_rx_bytes_per_second" not in window.evidence:
         return PeerTraffic(None, "other ranks beside it")
     links = {"host_infiniband": "the host's InfiniBand", "host_network": "the host's network"}
     for link, name in ({"pcie": "PCIe"} | links if in_job else links).items():
-        if (rate := min(seen.traffic(link))) >= (_LINK_IN_USE if link == "pcie" else _NO_TRAFFIC):
+        if (rate := min(window.traffic(link))) >= (_LINK_IN_USE if link == "pcie" else _NO_TRAFFIC):
             heavy = link == "pcie" and rate >= _COPYING
             return PeerTraffic(link, f"{units.throughput(rate)} each way over {name}", heavy)
     return None
 
 
-def communication_verdict(seen: GpuWindow, traffic: PeerTraffic | None) -> LimitVerdict | None:
-    if seen.sm is None or seen.sm >= FEW_SMS or not traffic:
+def communication_verdict(window: GpuWindow, traffic: PeerTraffic | None) -> LimitVerdict | None:
+    """Return a verdict if the GPU uses few SMs while it exchanges data with other GPUs."""
+    if window.sm is None or window.sm >= FEW_SMS or not traffic:
         return None
     slow_link = traffic.link in ("pcie", "host_network")
     return LimitVerdict(
         "communication",
-        f"is mostly in transfers: its SMs are only {seen.sm:.0f}% active, with {traffic.words}.",
+        f"is mostly in transfers: its SMs are only {window.sm:.0f}% active, with {traffic.words}.",
         "Do more work between transfers: larger batches, or gradient accumulation."
         + " See with NCCL_DEBUG=INFO whether a faster link goes unused." * slow_link,
         # Small kernels look the same, and the host's traffic may be another job's.
         () if traffic.is_heavy else ("busy", "launch"),
-        100 - seen.sm,
+        100 - window.sm,
     )
 
 
-def throttle_verdict(seen: GpuWindow) -> LimitVerdict | None:
-    gpu, highest = seen.gpu, seen.gpu.max_sm_clock_mhz
-    share = seen.clock / highest if seen.clock and highest else None
-    reasons = Counter(name for each in seen.samples for name in each.throttle_reasons or ())
+def throttle_verdict(window: GpuWindow) -> LimitVerdict | None:
+    """Return a verdict if heat, a power problem or a setting holds the GPU's clock down."""
+    gpu, highest = window.gpu, window.gpu.max_sm_clock_mhz
+    share = window.clock / highest if window.clock and highest else None
+    reasons = Counter(name for sample in window.samples for name in sample.throttle_reasons or ())
     for reason in throttle.REASONS:
         lowered = reason.name == "power_cap" and has_lowered_limit(gpu)
-        held = reasons[reason.name] / len(seen.samples)
+        held = reasons[reason.name] / len(window.samples)
         if not (reason.unusual or lowered) or held < 0.3 or (share or 0) >= _SLOWED_SHARE:
             continue
         cause, advice = reason.words, slowdown_advice(reason.name, gpu)
@@ -164,27 +177,29 @@ def throttle_verdict(seen: GpuWindow) -> LimitVerdict | None:
             advice = f"Its default is {units.watts(gpu.default_power_limit_watts)}: ask for that."
         elif reason.severity == "normal":
             advice = "Its clocks are locked: `sudo nvidia-smi -rgc` and `-rac` free them."
-        celsius = seen.evidence.get("temperature_celsius")
+        celsius = window.evidence.get("temperature_celsius")
         is_cool = "thermal" in reason.name and celsius is not None and celsius < _COOL_CELSIUS
-        at = f", at {units.megahertz(seen.clock)}" if seen.clock else ""
+        at = f", at {units.megahertz(window.clock)}" if window.clock else ""
         at += f" of {highest:.0f}" if share else ""
-        said = f"is held back by {cause} {held:.0%} of the time{at}."
+        message = f"is held back by {cause} {held:.0%} of the time{at}."
         if is_cool:
-            said += f" Its reported temperature of {units.celsius(celsius)} does not explain that."
+            message += (
+                f" Its reported temperature of {units.celsius(celsius)} does not explain that."
+            )
             advice = "A sensor may be wrong, or a part without one hot. Reset it, and look again."
-        return LimitVerdict("throttled", said, advice, lost_percent=100 - 100 * (share or 1))
-    return _low_clock(seen, share) if share else None
+        return LimitVerdict("throttled", message, advice, lost_percent=100 - 100 * (share or 1))
+    return _low_clock(window, share) if share else None
 
 
-def _low_clock(seen: GpuWindow, share: float) -> LimitVerdict | None:
+def _low_clock(window: GpuWindow, share: float) -> LimitVerdict | None:
     """Return a verdict for a clock that is low although the driver names no unusual reason."""
-    at = f"is held at {units.megahertz(seen.clock)} of {seen.gpu.max_sm_clock_mhz:.0f}"
-    power, lost = seen.power_percent or 0, 100 - 100 * share
+    at = f"is held at {units.megahertz(window.clock)} of {window.gpu.max_sm_clock_mhz:.0f}"
+    power, lost = window.power_percent or 0, 100 - 100 * share
     unlock = "Free its clocks with `sudo nvidia-smi -rgc`. If they stay low, reset it."
     if power >= _IMPOSSIBLE_POWER_PERCENT and share < 0.5:
         message = f"{at}, and reports {power:.0f}% of its power limit, which cannot be right."
         return LimitVerdict("throttled", message, "Its power sensor is faulty. Reset it.", (), lost)
-    if 2 * sum(map(has_unexplained_low_clock, seen.samples)) > len(seen.samples):
+    if 2 * sum(map(has_unexplained_low_clock, window.samples)) > len(window.samples):
         if power >= _AT_LIMIT_PERCENT:
             message = f"{at} by its power limit, of which it draws {power:.0f}%."
             return LimitVerdict(
@@ -193,11 +208,11 @@ def _low_clock(seen: GpuWindow, share: float) -> LimitVerdict | None:
         return LimitVerdict(
             "throttled", f"{at}, by neither heat nor its power draw.", unlock, (), lost
         )
-    if 2 * sum(map(has_stuck_clock, seen.samples)) > len(seen.samples):
+    if 2 * sum(map(has_stuck_clock, window.samples)) > len(window.samples):
         return LimitVerdict("throttled", f"{at}, which is near its lowest clock.", unlock, (), lost)
-    if percent := lag_percent(seen.clock, [seen.siblings_clock]):
+    if percent := lag_percent(window.clock, [window.siblings_clock]):
         message = (
-            f"{at}, where the others of its job run at {units.megahertz(seen.siblings_clock)}."
+            f"{at}, where the others of its job run at {units.megahertz(window.siblings_clock)}."
         )
         advice = (
             "Check its cooling, or ask for another card." if power >= _AT_LIMIT_PERCENT else unlock
@@ -206,52 +221,58 @@ def _low_clock(seen: GpuWindow, share: float) -> LimitVerdict | None:
     return None
 
 
-def _without_counters(seen: GpuWindow) -> LimitVerdict:
-    at = f"runs kernels {seen.utilization:.0f}% of the time"
-    at += "" if seen.power_percent is None else f" at {seen.power_percent:.0f}% of its power limit"
-    memory = seen.memory_busy
+def _without_counters(window: GpuWindow) -> LimitVerdict:
+    """Return the little that can be said of a loaded GPU that has no profiling counters."""
+    at = f"runs kernels {window.utilization:.0f}% of the time"
+    at += (
+        ""
+        if window.power_percent is None
+        else f" at {window.power_percent:.0f}% of its power limit"
+    )
+    memory = window.memory_busy
     if memory is not None and memory >= _MEMORY_BUSY_BOUND:
-        said = f"{at}, and its memory is busy {memory:.0f}% of the time."
-        return LimitVerdict("memory", said, _LESS_TRAFFIC, ("compute",))
+        message = f"{at}, and its memory is busy {memory:.0f}% of the time."
+        return LimitVerdict("memory", message, _LESS_TRAFFIC, ("compute",))
     also: tuple[Limit, ...] = ("compute", "no_tensor_cores", "memory")
-    if seen.power_percent is None or seen.power_percent < _STILL_POWER:
+    if window.power_percent is None or window.power_percent < _STILL_POWER:
         also += ("communication", "host_link", "stuck")
-    said = f"{at}. There are no profiling counters to say which unit limits it."
-    return LimitVerdict("busy", said, "A profiler can: try `torch.profiler`.", also)
+    message = f"{at}. There are no profiling counters to say which unit limits it."
+    return LimitVerdict("busy", message, "A profiler can: try `torch.profiler`.", also)
 
 
-def busiest_unit_verdict(seen: GpuWindow) -> LimitVerdict:
-    """The busiest part of a GPU that is not waiting for anything outside it."""
-    if seen.sm is None and seen.tensor is None:
-        return _without_counters(seen)
-    tensor, dram = seen.tensor or 0, seen.dram or 0
-    both = f"tensor cores are {units.percent(seen.tensor)} active"
-    both += "" if seen.dram is None else f" and its memory {dram:.0f}%"
+def busiest_unit_verdict(window: GpuWindow) -> LimitVerdict:
+    """Return which unit limits a GPU that is not waiting for anything outside it."""
+    if window.sm is None and window.tensor is None:
+        return _without_counters(window)
+    tensor, dram = window.tensor or 0, window.dram or 0
+    both = f"tensor cores are {units.percent(window.tensor)} active"
+    both += "" if window.dram is None else f" and its memory {dram:.0f}%"
     near: tuple[Limit, ...] = ("compute",) if tensor >= 0.7 * _TENSOR_BOUND else ()
     near += ("memory",) if dram >= 0.6 * _DRAM_BOUND else ()
     if dram >= _DRAM_BOUND and dram > tensor:
         return LimitVerdict("memory", f"is bound by memory: its {both}.", _LESS_TRAFFIC, near)
     if tensor >= _TENSOR_BOUND and tensor >= dram:
-        said = f"is bound by its tensor cores, as it should be: its {both}."
-        return LimitVerdict("compute", said, None, near)
-    pipe = max(_PIPE_ADVICE, key=lambda name: seen.amount(f"{name}_active_percent"))
-    active = seen.amount(f"{pipe}_active_percent")
-    if seen.tensor is not None and tensor < _NO_TENSOR:
+        message = f"is bound by its tensor cores, as it should be: its {both}."
+        return LimitVerdict("compute", message, None, near)
+    pipe = max(_PIPE_ADVICE, key=lambda name: window.amount(f"{name}_active_percent"))
+    active = window.amount(f"{pipe}_active_percent")
+    if window.tensor is not None and tensor < _NO_TENSOR:
         if active >= max(_PIPE_BOUND, dram):
-            said = f"computes in {pipe}, whose pipe is {active:.0f}% active. Its {both}."
-            return LimitVerdict("no_tensor_cores", said, _PIPE_ADVICE[pipe], near)
+            message = f"computes in {pipe}, whose pipe is {active:.0f}% active. Its {both}."
+            return LimitVerdict("no_tensor_cores", message, _PIPE_ADVICE[pipe], near)
         if (
-            (seen.sm or 0) >= 85
-            and seen.dram is not None
+            (window.sm or 0) >= 85
+            and window.dram is not None
             and dram < 20
-            and (seen.power_percent or 0) >= _WORKING_POWER
+            and (window.power_percent or 0) >= _WORKING_POWER
         ):
-            said = f"draws {seen.power_percent:.0f}% of its power limit, yet its {both}."
-            return LimitVerdict("no_tensor_cores", said, _PIPE_ADVICE["fp32"])
-    said = (
-        f"is at work, with its SMs {units.percent(seen.sm)} active. No unit stands out: its {both}."
-    )
-    if seen.sm is not None and seen.sm < FEW_SMS:
+            message = f"draws {window.power_percent:.0f}% of its power limit, yet its {both}."
+            return LimitVerdict("no_tensor_cores", message, _PIPE_ADVICE["fp32"])
+    message = f"is at work, with its SMs {units.percent(window.sm)} active."
+    message += f" No unit stands out: its {both}."
+    if window.sm is not None and window.sm < FEW_SMS:
         advice = "Its kernels are too small to fill it. Try larger batches."
-        return LimitVerdict("busy", said, advice, (*near, "launch", "communication"))
-    return LimitVerdict("busy", said, "`torch.profiler` shows which kernels take the time.", near)
+        return LimitVerdict("busy", message, advice, (*near, "launch", "communication"))
+    return LimitVerdict(
+        "busy", message, "`torch.profiler` shows which kernels take the time.", near
+    )

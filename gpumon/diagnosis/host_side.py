@@ -22,68 +22,80 @@ _FEWER_LAUNCHES = (
 )
 
 
-def saving_rate(seen: GpuWindow) -> float | None:
-    written = seen.amount("written_bytes_per_second")
+def saving_rate(window: GpuWindow) -> float | None:
+    """Return the bytes a second that the process writes, if that is enough for a checkpoint."""
+    written = window.amount("written_bytes_per_second")
     return written if written >= SAVING_BYTES_A_SECOND else None
 
 
-def pause_verdict(seen: GpuWindow, lost: float) -> LimitVerdict | None:
-    pause = seen.longest(lambda load: load < WORKING_PERCENT)
-    worked = seen.longest(lambda load: load >= LOADED_PERCENT) >= _WORK_SECONDS
-    if (written := saving_rate(seen)) and pause >= _WORK_SECONDS and not _loader_is_full(seen):
+def pause_verdict(window: GpuWindow, lost: float) -> LimitVerdict | None:
+    """Return a verdict if the GPU's work stops for seconds at a time, as for a checkpoint.
+
+    Here and below, `lost` is the percentage of the time in which the GPU has no work.
+    """
+    pause = window.longest(lambda load: load < WORKING_PERCENT)
+    worked = window.longest(lambda load: load >= LOADED_PERCENT) >= _WORK_SECONDS
+    if (written := saving_rate(window)) and pause >= _WORK_SECONDS and not _loader_is_full(window):
         return LimitVerdict(
             "stalls",
             f"pauses while its process writes {units.throughput(written)}, as for a checkpoint.",
             "Save less often or to faster storage, or save in the background (`async_save`).",
             lost_percent=lost,
         )
-    if worked and pause >= _PAUSE_SECONDS and not _loader_is_full(seen):
-        asleep = seen.cpu is not None and seen.cpu < _AWAKE_PERCENT
+    if worked and pause >= _PAUSE_SECONDS and not _loader_is_full(window):
+        asleep = window.cpu is not None and window.cpu < _AWAKE_PERCENT
         return LimitVerdict(
             "stalls",
             f"works at full load, but pauses for {pause:.0f} s at a time.",
             "Match the pauses with the job's log: checkpoints, evaluation or a new epoch's loader.",
-            ("input",) if asleep or seen.cpu is None else (),
+            ("input",) if asleep or window.cpu is None else (),
             lost,
         )
     return None
 
 
-def _loader_is_full(seen: GpuWindow) -> bool:
-    """A loader that keeps up fills its queue, and its workers then sleep."""
-    return seen.has_loader and _workers_are_full(seen)
+def _loader_is_full(window: GpuWindow) -> bool:
+    """Return whether the data loader's workers are at full CPU.
+
+    Those of a loader that keeps up fill its queue and then sleep.
+    """
+    return window.has_loader and _workers_are_full(window)
 
 
-def _workers_are_full(seen: GpuWindow) -> bool:
+def _workers_are_full(window: GpuWindow) -> bool:
     # A second loader's workers, kept for evaluation, sleep meanwhile.
-    return seen.amount("workers_at_full_cpu") >= max(0.5, 0.4 * seen.amount("workers"))
+    return window.amount("workers_at_full_cpu") >= max(0.5, 0.4 * window.amount("workers"))
 
 
-def _spare_cores(seen: GpuWindow) -> int | None:
-    count, load = seen.host.cpu_count, seen.evidence.get("host_cpu_percent")
+def _spare_cores(window: GpuWindow) -> int | None:
+    """Return how many idle cores the job could still use, if that is known."""
+    count, load = window.host.cpu_count, window.evidence.get("host_cpu_percent")
     spare = [] if count is None or load is None else [count * (1 - load / 100)]
-    if allowed := seen.amount("usable_cores"):
-        spare.append(allowed - ((seen.cpu or 0) + seen.amount("workers_cpu_percent")) / 100)
+    if allowed := window.amount("usable_cores"):
+        spare.append(allowed - ((window.cpu or 0) + window.amount("workers_cpu_percent")) / 100)
     return max(0, round(min(spare))) if spare else None
 
 
-def _cpu_shortage(seen: GpuWindow) -> tuple[str, str] | None:
-    """Why the job gets less CPU than it wants, and the remedy. It then only seems to sleep."""
-    if (throttled := seen.amount("cpu_throttled_percent")) >= _THROTTLED_PERCENT:
+def _cpu_shortage(window: GpuWindow) -> tuple[str, str] | None:
+    """Return why the job gets less CPU than it wants, and the remedy.
+
+    A job that is short of CPU can look as if it were sleeping.
+    """
+    if (throttled := window.amount("cpu_throttled_percent")) >= _THROTTLED_PERCENT:
         return (
             f"Its cgroup's CPU quota stops it in {throttled:.0f}% of all periods.",
             "Raise the container's or job's CPU limit.",
         )
-    taken = (seen.cpu or 0) + seen.amount("workers_cpu_percent")
-    cores = round(seen.amount("usable_cores"))
-    if cores and seen.amount("workers") and taken >= _CROWDED_PERCENT * cores:
+    taken = (window.cpu or 0) + window.amount("workers_cpu_percent")
+    cores = round(window.amount("usable_cores"))
+    if cores and window.amount("workers") and taken >= _CROWDED_PERCENT * cores:
         return (
             f"It and its workers fill the {counted(cores, 'core')} that they may use.",
             "Give the job more cores, or make each sample cheaper to prepare.",
         )
     # What hardly asks for the CPU gets it even on a full host.
-    asks = taken / (1 + seen.amount("workers")) >= _ASKING_PERCENT
-    if asks and (load := seen.amount("host_cpu_percent")) >= _CROWDED_PERCENT:
+    asks = taken / (1 + window.amount("workers")) >= _ASKING_PERCENT
+    if asks and (load := window.amount("host_cpu_percent")) >= _CROWDED_PERCENT:
         return (
             f"The host's cores are {load:.0f}% busy.",
             "Free some cores, or make each sample cheaper to prepare.",
@@ -91,113 +103,125 @@ def _cpu_shortage(seen: GpuWindow) -> tuple[str, str] | None:
     return None
 
 
-def _its_workers(seen: GpuWindow) -> str:
-    kind = "loader worker" if seen.has_loader else "child process"
-    count = round(seen.amount("workers"))
-    return f"Its {counted(count, kind, None if seen.has_loader else 'child processes')}"
+def _its_workers(window: GpuWindow) -> str:
+    """Return the subject of a sentence, such as "Its 2 loader workers"."""
+    kind = "loader worker" if window.has_loader else "child process"
+    count = round(window.amount("workers"))
+    return f"Its {counted(count, kind, None if window.has_loader else 'child processes')}"
 
 
-def _slow_workers_verdict(seen: GpuWindow, waits: str, lost: float) -> LimitVerdict | None:
-    """By its workers, where they tell."""
-    asleep = seen.cpu is not None and seen.cpu < _AWAKE_PERCENT
-    workers, shortage = round(seen.amount("workers")), _cpu_shortage(seen)
-    if not workers or not (asleep or _loader_is_full(seen)):
+def _slow_workers_verdict(window: GpuWindow, waits: str, lost: float) -> LimitVerdict | None:
+    """Return a verdict if the process's workers explain why the GPU waits for data."""
+    asleep = window.cpu is not None and window.cpu < _AWAKE_PERCENT
+    workers, shortage = round(window.amount("workers")), _cpu_shortage(window)
+    if not workers or not (asleep or _loader_is_full(window)):
         return None
-    they, each = _its_workers(seen), seen.amount("workers_cpu_percent") / workers
+    they, worker_cpu = _its_workers(window), window.amount("workers_cpu_percent") / workers
     are = "is" if workers == 1 else "are"
-    more = "Raise `num_workers`" if seen.has_loader else "Start more of them"
-    if _workers_are_full(seen) and not shortage:
-        spare = _spare_cores(seen)
+    more = "Raise `num_workers`" if window.has_loader else "Start more of them"
+    if _workers_are_full(window) and not shortage:
+        spare = _spare_cores(window)
         idle = f", and {counted(spare, 'core is', 'cores are')} idle" if spare else ""
-        said = f"{they} {are} at full CPU{idle}."
+        message = f"{they} {are} at full CPU{idle}."
         advice = f"{more}." if spare != 0 else "No core is free, so make each sample cheaper."
-    elif shortage and each * workers > (seen.cpu or 0):
-        said, advice = f"{they} {are} short of CPU. {shortage[0]}", shortage[1]
+    elif shortage and worker_cpu * workers > (window.cpu or 0):
+        message, advice = f"{they} {are} short of CPU. {shortage[0]}", shortage[1]
     elif shortage:
         return None
-    elif (waiting := seen.amount("workers_io_wait_percent")) >= _IO_WAIT_PERCENT:
-        read = units.throughput(seen.evidence.get("read_bytes_per_second"))
-        said = f"{they} {are} blocked on storage {waiting:.0f}% of the time, and read {read}."
+    elif (waiting := window.amount("workers_io_wait_percent")) >= _IO_WAIT_PERCENT:
+        read = units.throughput(window.evidence.get("read_bytes_per_second"))
+        message = f"{they} {are} blocked on storage {waiting:.0f}% of the time, and read {read}."
         advice = "Copy the data to a local disk, or pack it into larger files."
     else:
-        said = f"Its process sleeps. {they} {are} at only {each:.0f}% CPU, so they wait too."
+        message = (
+            f"Its process sleeps. {they} {are} at only {worker_cpu:.0f}% CPU, so they wait too."
+        )
         advice = f"Look for slow storage or network reads in the dataset. {more} to overlap them."
-    if not seen.has_loader:
-        said += " They may be doing something else, such as compiling."
+    if not window.has_loader:
+        message += " They may be doing something else, such as compiling."
     return LimitVerdict(
-        "input", f"{waits} {said}", advice, () if seen.has_loader else ("host",), lost
+        "input", f"{waits} {message}", advice, () if window.has_loader else ("host",), lost
     )
 
 
-def _busy_process_verdict(seen: GpuWindow, lost: float) -> LimitVerdict:
-    """The process itself is at work. It launches kernels, or prepares data, or both."""
+def _busy_process_verdict(window: GpuWindow, lost: float) -> LimitVerdict:
+    """Return the verdict for gaps while the process is busy launching kernels or preparing data."""
     gap = f"waits {lost:.0f}% of the time for its process"
-    busiest = seen.evidence.get("busiest_thread_percent")
-    at = f"which is at {seen.cpu:.0f}% CPU"
+    busiest = window.evidence.get("busiest_thread_percent")
+    at = f"which is at {window.cpu:.0f}% CPU"
     at += "" if busiest is None else f" (its busiest thread at {busiest:.0f}%)"
-    filled = seen.sm / seen.utilization if seen.sm is not None and seen.utilization else None
-    one_thread = (seen.cpu or 0) < 200
+    filled = (
+        window.sm / window.utilization if window.sm is not None and window.utilization else None
+    )
+    one_thread = (window.cpu or 0) < 200
     # Launches keep an even pace, and batches come in bursts.
-    even = seen.longest(lambda load: load == 0) == 0
+    even = window.longest(lambda load: load == 0) == 0
     if one_thread and even and filled is not None and filled < _SMALL_KERNEL_SHARE:
-        said = f"{gap}, {at}. Its kernels are small: they fill {filled:.0%} of the SMs."
-        if not seen.has_loader and "workers" in seen.evidence:
-            said += " It has no loader workers, so it may also be preparing data."
-        also: tuple[Limit, ...] = () if seen.has_loader else ("input",)
-        return LimitVerdict("launch", said, _FEWER_LAUNCHES, also, lost)
-    if one_thread and even and seen.has_loader and filled is None:
-        said = f"{gap}, {at}. {_its_workers(seen)} can keep up."
-        return LimitVerdict("launch", said, _FEWER_LAUNCHES, ("input",), lost)
-    advice = f"Find its hot spot with `py-spy top --pid {seen.process and seen.process.pid}`."
-    if "workers" in seen.evidence and not seen.amount("workers"):
+        message = f"{gap}, {at}. Its kernels are small: they fill {filled:.0%} of the SMs."
+        if not window.has_loader and "workers" in window.evidence:
+            message += " It has no loader workers, so it may also be preparing data."
+        also: tuple[Limit, ...] = () if window.has_loader else ("input",)
+        return LimitVerdict("launch", message, _FEWER_LAUNCHES, also, lost)
+    if one_thread and even and window.has_loader and filled is None:
+        message = f"{gap}, {at}. {_its_workers(window)} can keep up."
+        return LimitVerdict("launch", message, _FEWER_LAUNCHES, ("input",), lost)
+    advice = f"Find its hot spot with `py-spy top --pid {window.process and window.process.pid}`."
+    if "workers" in window.evidence and not window.amount("workers"):
         at += " and has no workers"
         advice = (
             f"If it loads data itself, set `num_workers`. If not, {advice[0].lower()}{advice[1:]}"
         )
-    said = f"{gap}, {at}. It may be preparing data or launching small kernels."
-    return LimitVerdict("host", said, advice, ("input", "launch"), lost)
+    message = f"{gap}, {at}. It may be preparing data or launching small kernels."
+    return LimitVerdict("host", message, advice, ("input", "launch"), lost)
 
 
-def short_gap_verdict(seen: GpuWindow, lost: float) -> LimitVerdict | None:
+def short_gap_verdict(window: GpuWindow, lost: float) -> LimitVerdict | None:
     """Return a verdict if a loader that is nearly fast enough causes a busy GPU's gaps."""
-    if not _loader_is_full(seen):
+    if not _loader_is_full(window):
         return None
-    return _slow_workers_verdict(seen, f"waits for data {lost:.0f}% of the time.", lost)
+    return _slow_workers_verdict(window, f"waits for data {lost:.0f}% of the time.", lost)
 
 
-def gap_verdict(seen: GpuWindow, lost: float) -> LimitVerdict:
+def gap_verdict(window: GpuWindow, lost: float) -> LimitVerdict:
+    """Return why a GPU has frequent gaps between its kernels."""
     waits = f"waits for data {lost:.0f}% of the time."
-    if starved := _slow_workers_verdict(seen, waits, lost):
+    if starved := _slow_workers_verdict(window, waits, lost):
         return starved
     gap = f"waits for the host {lost:.0f}% of the time."
-    shortage = _cpu_shortage(seen)
-    if seen.cpu is None:
-        said = f"{gap} Its process cannot be seen, so slow data and small kernels look alike."
+    shortage = _cpu_shortage(window)
+    if window.cpu is None:
+        message = f"{gap} Its process cannot be seen, so slow data and small kernels look alike."
         advice = (
             "Run `gpumon why` where the job's processes are visible: on the host, not beside it."
         )
-        return LimitVerdict("host", said, advice, ("input", "launch"), lost)
-    if shortage and seen.cpu < _AWAKE_PERCENT:
+        return LimitVerdict("host", message, advice, ("input", "launch"), lost)
+    if shortage and window.cpu < _AWAKE_PERCENT:
         return LimitVerdict("host", f"{gap} {shortage[0]}", shortage[1], ("input", "launch"), lost)
-    if seen.cpu >= _AWAKE_PERCENT:
-        return _busy_process_verdict(seen, lost)
+    if window.cpu >= _AWAKE_PERCENT:
+        return _busy_process_verdict(window, lost)
     return LimitVerdict(
         "input",
-        f"{waits} Its process is at {seen.cpu:.0f}% CPU, so it mostly sleeps.",
+        f"{waits} Its process is at {window.cpu:.0f}% CPU, so it mostly sleeps.",
         "Look at its loader, its storage or the network. A server may just lack requests.",
         lost_percent=lost,
     )
 
 
-def no_work_verdict(seen: GpuWindow) -> LimitVerdict:
-    if paused := pause_verdict(seen, 100):
+def no_work_verdict(window: GpuWindow) -> LimitVerdict:
+    """Return why an occupied GPU runs nothing at all."""
+    if paused := pause_verdict(window, 100):
         return paused
-    if _loader_is_full(seen):
-        return gap_verdict(seen, 100)
-    used = seen.gpu.memory_used_bytes
+    if _loader_is_full(window):
+        return gap_verdict(window, 100)
+    used = window.gpu.memory_used_bytes
     holds = "runs nothing." if used is None else f"holds {units.memory(used)}, and runs nothing."
-    if seen.cpu is not None and seen.cpu + seen.amount("workers_cpu_percent") >= _AWAKE_PERCENT:
-        said = f"{holds} Its job is busy on the CPU, as when it starts, compiles or saves."
-        return LimitVerdict("held", said, "Look again in a minute.", ("host", "stalls"), 100)
-    said = f"{holds} Its process sleeps." if seen.cpu is not None else holds
-    return LimitVerdict("held", said, "If the job is not meant to wait, end it.", lost_percent=100)
+    if (
+        window.cpu is not None
+        and window.cpu + window.amount("workers_cpu_percent") >= _AWAKE_PERCENT
+    ):
+        message = f"{holds} Its job is busy on the CPU, as when it starts, compiles or saves."
+        return LimitVerdict("held", message, "Look again in a minute.", ("host", "stalls"), 100)
+    message = f"{holds} Its process sleeps." if window.cpu is not None else holds
+    return LimitVerdict(
+        "held", message, "If the job is not meant to wait, end it.", lost_percent=100
+    )

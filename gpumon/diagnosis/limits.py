@@ -1,4 +1,4 @@
-"""A diagnosis. A field's name is its JSON name."""
+"""The limits that can hold a GPU back, and the diagnosis. A field's name is its JSON name."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -33,7 +33,9 @@ NO_WORK: tuple[Limit, ...] = ("free", "held", "unknown")
 
 
 class Meaning(NamedTuple):
-    # For a GPU's row.
+    """How a limit is described to people."""
+
+    # The short form, which is shown on a GPU's row.
     word: str
     held_back_by: str
 
@@ -62,10 +64,10 @@ MEANINGS: dict[Limit, Meaning] = {
 
 
 class LimitVerdict(NamedTuple):
-    """A rule's answer."""
+    """One rule's conclusion about what limits a GPU."""
 
     limit: Limit
-    # It follows the GPU's name.
+    # The message is a sentence without its subject, which is the GPU's name.
     message: str
     advice: str | None = None
     also: tuple[Limit, ...] = ()
@@ -84,6 +86,8 @@ class Lag:
 
 @dataclass(frozen=True, slots=True)
 class Phase:
+    """A stretch of a run in which the limit stayed the same."""
+
     limit: Limit
     start_seconds: float
     end_seconds: float
@@ -91,23 +95,25 @@ class Phase:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """What holds one GPU's work back, with the evidence and advice."""
+
     index: int
     uuid: str | None
     limit: Limit
-    # What the evidence allows as well.
+    # The other limits that would fit the evidence too.
     also: tuple[Limit, ...]
     message: str
     advice: str | None
     # An estimate, in `tensor_precision`: "half" is assumed unless the counters show another.
     tensor_tflops: float | None = None
     tensor_precision: Literal["half", "fp64", "int8"] | None = None
-    # This GPU's own burst, where there is one. It then calibrates the estimate too.
+    # What this GPU reached in a GEMM burst, if it ran one. That calibrates the estimate too.
     gemm_tflops: float | None = None
     # Means over the window, named as in a snapshot.
     evidence: Mapping[str, float] = field(default_factory=dict)
     # The index of the slower rank's GPU.
     waits_for: int | None = None
-    # At the rate that its memory has been growing.
+    # When its memory will be full, at the rate at which it has been growing.
     seconds_until_full: float | None = None
     # An estimate of the time lost to each limit, as a share of all.
     lost_percent: Mapping[Limit, float] = field(default_factory=dict)

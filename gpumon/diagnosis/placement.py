@@ -35,6 +35,7 @@ def layer_split(job: Sequence[GpuWindow]) -> dict[int, LimitVerdict]:
 
 
 def cpu_offload(window: GpuWindow) -> LimitVerdict | None:
+    """Return a verdict if a part of the model seems to run on the CPU."""
     used, total = window.gpu.memory_used_bytes, window.gpu.memory_total_bytes
     load, cpu = window.load or 0, window.cpu or 0
     if not 1 <= load <= _OFFLOAD_MOST_LOAD or cpu < _OFFLOAD_CPU_PERCENT or window.has_loader:

@@ -29,58 +29,75 @@ _CAUSES = {
 }
 
 
-def _has_visible_process(seen: GpuWindow) -> bool:
-    """From another container, a process is only a number."""
-    return bool(seen.process and (seen.process.user or seen.process.command))
+def _has_visible_process(window: GpuWindow) -> bool:
+    """Return whether the GPU's process can be identified.
+
+    From another container, only its PID is known.
+    """
+    return bool(window.process and (window.process.user or window.process.command))
 
 
-def _waiting_verdict(seen: GpuWindow, slow: GpuWindow, why: str, lost: float) -> LimitVerdict:
-    said = f"waits for {slow.gpu.label}, which {why}."
-    if not _has_visible_process(seen):
-        said += " Their processes cannot be seen, so this holds only if they are one job."
+def _waiting_verdict(window: GpuWindow, slow: GpuWindow, why: str, lost: float) -> LimitVerdict:
+    """Return the verdict for a GPU that waits for the rank `slow`."""
+    message = f"waits for {slow.gpu.label}, which {why}."
+    if not _has_visible_process(window):
+        message += " Their processes cannot be seen, so this holds only if they are one job."
     advice = f"Start with {slow.gpu.label}: the job goes at its slowest rank's pace."
-    return LimitVerdict("communication", said, advice, (), lost, slow.gpu.index)
+    return LimitVerdict("communication", message, advice, (), lost, slow.gpu.index)
 
 
 def _behind_an_idle_rank(
     spinning: Sequence[GpuWindow], idle: Sequence[GpuWindow], own: Mapping[int, LimitVerdict]
 ) -> dict[int, LimitVerdict]:
-    slow = max(idle, key=lambda each: (host_side.saving_rate(each) or 0, each.cpu or 0))
+    """Return the verdicts of the ranks that spin while another rank runs nothing."""
+    slow = max(idle, key=lambda rank: (host_side.saving_rate(rank) or 0, rank.cpu or 0))
     saving, at_work = host_side.saving_rate(slow), own[slow.gpu.index].limit != "held"
     asleep = slow.cpu is not None and slow.cpu < _ASLEEP_PERCENT
     # One rank saves, as a rule, and the many wait.
     unexplained = len(idle) > len(spinning) or slow.seconds >= _LONGEST_CHECKPOINT_SECONDS
-    found = {}
-    for seen in spinning:
+    verdicts = {}
+    for window in spinning:
         if saving:
-            verdict = _waiting_verdict(seen, slow, "is writing a checkpoint", 100)._replace(
+            verdict = _waiting_verdict(window, slow, "is writing a checkpoint", 100)._replace(
                 also=("stalls",)
             )
         elif not at_work and (asleep or unexplained):
-            verdict = own[seen.gpu.index]
-            said = f"{verdict.message} It may be waiting for {slow.gpu.label}, which runs nothing."
-            verdict = verdict._replace(message=said, waits_for=slow.gpu.index)
+            verdict = own[window.gpu.index]
+            message = (
+                f"{verdict.message} It may be waiting for {slow.gpu.label}, which runs nothing."
+            )
+            verdict = verdict._replace(message=message, waits_for=slow.gpu.index)
         else:
             why = _CAUSES.get(own[slow.gpu.index].limit, "runs nothing: a checkpoint, or a hang")
-            verdict = _waiting_verdict(seen, slow, why, 100)._replace(also=("stalls", "stuck"))
-        found[seen.gpu.index] = verdict
-    return found
+            verdict = _waiting_verdict(window, slow, why, 100)._replace(also=("stalls", "stuck"))
+        verdicts[window.gpu.index] = verdict
+    return verdicts
 
 
-def _work_rate(seen: GpuWindow, like: GpuWindow) -> float:
-    """In no unit, by the best measure that `like` has: one that a spinning kernel adds least to."""
+def _work_rate(window: GpuWindow, like: GpuWindow) -> float:
+    """Return a figure, without a unit, for comparing how much work ranks do.
+
+    Of the readings that `like` has, it uses the one that a spinning kernel raises least.
+    """
     if (like.tensor or 0) >= 1:
-        return (seen.tensor or 0) * (seen.clock or 1)
+        return (window.tensor or 0) * (window.clock or 1)
     return (
-        seen.dram if like.dram else seen.memory_busy if like.memory_busy else seen.power_percent
+        window.dram
+        if like.dram
+        else window.memory_busy
+        if like.memory_busy
+        else window.power_percent
     ) or 0
 
 
 def _may_be_waited_for(slow: GpuWindow, others: Sequence[GpuWindow]) -> bool:
-    """Their traffic shows that they work together. Without counters, processes and power must."""
+    """Return whether the other GPUs could be waiting for this one.
+
+    Traffic between them shows that. Without counters, visible processes and low power must do.
+    """
     if slow.sm is not None:
         return gpu_side.peer_traffic(slow, in_job=True) is not None
-    power = median(each.power_percent or 100 for each in others)
+    power = median(other.power_percent or 100 for other in others)
     return _has_visible_process(slow) and power <= min(
         _WAITING_POWER, _SAME_WORK * (slow.power_percent or 0)
     )
@@ -89,16 +106,16 @@ def _may_be_waited_for(slow: GpuWindow, others: Sequence[GpuWindow]) -> bool:
 def _lag_cause(
     slow: GpuWindow, others: Sequence[GpuWindow], verdict: LimitVerdict
 ) -> tuple[str, float] | None:
-    """Why it is slower than the others, and the share of their time that this costs."""
+    """Return why a rank is slower than the others, and what percentage of their time it costs."""
     load, clock = (
-        median(getattr(each, name) or 0 for each in others) for name in ("load", "clock")
+        median(getattr(other, name) or 0 for other in others) for name in ("load", "clock")
     )
-    mine, theirs = _work_rate(slow, slow), median(_work_rate(each, slow) for each in others)
+    mine, theirs = _work_rate(slow, slow), median(_work_rate(other, slow) for other in others)
     if load < _WAITING_UTILIZATION or not mine or not theirs:
         return None
     if not _may_be_waited_for(slow, others):
         return None
-    sm = median(each.sm or 0 for each in others)
+    sm = median(other.sm or 0 for other in others)
     if theirs <= _SAME_WORK * mine and verdict.limit in _CAUSES:
         if verdict.limit != "throttled" and lag_percent(slow.load, [load]):
             return _CAUSES[verdict.limit], load - (slow.load or 0)
@@ -125,41 +142,41 @@ def lag_of(own: GpuWindow, job: Sequence[GpuWindow]) -> Lag | None:
 
 
 def judge(job: Sequence[GpuWindow], own: Mapping[int, LimitVerdict]) -> dict[int, LimitVerdict]:
-    """The verdicts that change once the ranks are seen together."""
-    spinning = [each for each in job if own[each.gpu.index].limit == "stuck"]
-    idle = [each for each in job if each.load is not None and each.load < WORKING_PERCENT]
+    """Compare a job's ranks, and return the verdicts that this changes, by GPU index."""
+    spinning = [rank for rank in job if own[rank.gpu.index].limit == "stuck"]
+    idle = [rank for rank in job if rank.load is not None and rank.load < WORKING_PERCENT]
     if spinning and idle:
         return _behind_an_idle_rank(spinning, idle, own)
     if spinning and len(job) == len(spinning) + 1 and all(map(_has_visible_process, job)):
-        (alone,) = (each for each in job if each not in spinning)
+        (alone,) = (rank for rank in job if rank not in spinning)
         why = _CAUSES.get(own[alone.gpu.index].limit, "works alone, as in an evaluation")
         return {
-            seen.gpu.index: _waiting_verdict(seen, alone, why, 100)._replace(also=("stuck",))
-            for seen in spinning
+            window.gpu.index: _waiting_verdict(window, alone, why, 100)._replace(also=("stuck",))
+            for window in spinning
         }
     if len(idle) == len(job):
         # Behind a barrier on the CPU, those that wait read 0% too.
-        saver = next((each for each in job if host_side.saving_rate(each)), None)
-        held = [each for each in job if own[each.gpu.index].limit == "held"]
+        saver = next((rank for rank in job if host_side.saving_rate(rank)), None)
+        held = [rank for rank in job if own[rank.gpu.index].limit == "held"]
         return {
-            each.gpu.index: _waiting_verdict(each, saver, "is writing a checkpoint", 100)
+            rank.gpu.index: _waiting_verdict(rank, saver, "is writing a checkpoint", 100)
             if saver
-            else own[each.gpu.index]._replace(also=("stalls", "communication"))
-            for each in held
+            else own[rank.gpu.index]._replace(also=("stalls", "communication"))
+            for rank in held
         }
     lags = []
     for slow in job:
-        others = [each for each in job if each is not slow and each.gpu.name == slow.gpu.name]
+        others = [rank for rank in job if rank is not slow and rank.gpu.name == slow.gpu.name]
         if others and (lag := _lag_cause(slow, others, own[slow.gpu.index])):
             lags.append((slow, others, *lag))
     if not lags:
         return {}
-    slow, others, why, lost = max(lags, key=lambda each: each[3])
-    behind = {each[0].gpu.index for each in lags}
+    slow, others, why, lost = max(lags, key=lambda entry: entry[3])
+    behind = {entry[0].gpu.index for entry in lags}
     return {
-        seen.gpu.index: _waiting_verdict(seen, slow, why, lost)._replace(
-            also=(own[seen.gpu.index].limit,)
+        window.gpu.index: _waiting_verdict(window, slow, why, lost)._replace(
+            also=(own[window.gpu.index].limit,)
         )
-        for seen in others
-        if seen.gpu.index not in behind and own[seen.gpu.index].limit not in _CAUSES
+        for window in others
+        if window.gpu.index not in behind and own[window.gpu.index].limit not in _CAUSES
     }

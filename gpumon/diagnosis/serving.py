@@ -14,6 +14,7 @@ _OF_HARDWARE: tuple[Limit, ...] = ("throttled", "stuck", "unknown", "free")
 
 
 def _limit(server: Server, verdict: LimitVerdict, title: str) -> LimitVerdict:
+    """Return the verdict as the server's queue, cache and progress correct it."""
     waiting, lost = server.requests_waiting or 0, verdict.lost_percent
     if (server.stalled_seconds or 0) >= _STUCK_SECONDS:
         requests = waiting + (server.requests_running or 0)

@@ -34,10 +34,12 @@ def grouped_places(gpus: Sequence[Diagnosis]) -> tuple[CodeLocation, ...]:
 
 
 def _own_place(window: GpuWindow) -> CodeLocation | None:
+    """Return the line at which the process itself, and not a worker, spends most time."""
     return next((place for place in window.places if not place.in_worker), None)
 
 
 def _shares(window: GpuWindow) -> Counter[Activity]:
+    """Return the percentage of the process's own stack samples in each activity."""
     shares = Counter[Activity]()
     for place in window.places:
         shares[place.doing] += 0 if place.in_worker else round(place.percent)
@@ -45,6 +47,7 @@ def _shares(window: GpuWindow) -> Counter[Activity]:
 
 
 def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) -> LimitVerdict:
+    """Return the verdict as the process's stack samples correct it."""
     shares, limit, lost = _shares(window), verdict.limit, verdict.lost_percent
     if shares["saving"] >= _MOST_OF_THE_TIME and limit != "stalls":
         advice = "Save less often or to faster storage, or save in the background (`async_save`)."

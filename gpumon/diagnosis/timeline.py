@@ -1,4 +1,4 @@
-"""A whole run: its windows' diagnoses joined into phases, and summed up."""
+"""Diagnoses a whole run, by joining the diagnoses of its windows into phases."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -29,21 +29,21 @@ class _GpuRun:
         self._tflop, self._tflop_seconds = 0.0, 0.0
         self._until_full: Diagnosis | None = None
 
-    def add(self, found: Diagnosis, start: float, end: float) -> None:
-        if found.limit not in NO_WORK:
-            self._rename_pause(found)
-        self._extend(Phase(found.limit, round(start, 1), round(end, 1)))
-        self._count(found, end - start)
-        if found.tensor_tflops is not None:
-            self._tflop += found.tensor_tflops * (end - start)
+    def add(self, diagnosis: Diagnosis, start: float, end: float) -> None:
+        if diagnosis.limit not in NO_WORK:
+            self._rename_pause(diagnosis)
+        self._extend(Phase(diagnosis.limit, round(start, 1), round(end, 1)))
+        self._count(diagnosis, end - start)
+        if diagnosis.tensor_tflops is not None:
+            self._tflop += diagnosis.tensor_tflops * (end - start)
             self._tflop_seconds += end - start
-        if found.limit != "free":
-            self._until_full = found
+        if diagnosis.limit != "free":
+            self._until_full = diagnosis
 
-    def _count(self, found: Diagnosis, seconds: float) -> None:
-        self._seconds[found.limit] += seconds
-        self._lost[found.limit] += seconds * found.lost_percent.get(found.limit, 0)
-        self._examples.setdefault(found.limit, deque(maxlen=_KEPT_EXAMPLES)).append(found)
+    def _count(self, diagnosis: Diagnosis, seconds: float) -> None:
+        self._seconds[diagnosis.limit] += seconds
+        self._lost[diagnosis.limit] += seconds * diagnosis.lost_percent.get(diagnosis.limit, 0)
+        self._examples.setdefault(diagnosis.limit, deque(maxlen=_KEPT_EXAMPLES)).append(diagnosis)
 
     def _extend(self, phase: Phase) -> None:
         last = self._phases[-1] if self._phases else None
@@ -51,10 +51,10 @@ class _GpuRun:
             phase = replace(self._phases.pop(), end_seconds=phase.end_seconds)
         self._phases.append(phase)
 
-    def _rename_pause(self, found: Diagnosis) -> None:
-        """Work has resumed, so what looked like an idle or a hung job was a pause."""
+    def _rename_pause(self, diagnosis: Diagnosis) -> None:
+        """Relabel the last idle or stuck phase as a pause, now that work has resumed."""
         phases = self._phases
-        if len(phases) < 2 or phases[-2].limit in NO_WORK or found.limit == "stuck":
+        if len(phases) < 2 or phases[-2].limit in NO_WORK or diagnosis.limit == "stuck":
             return
         was, seconds = phases[-1].limit, phases[-1].end_seconds - phases[-1].start_seconds
         if was not in ("held", "stuck") or seconds > _LONGEST_PAUSE_SECONDS:
@@ -66,17 +66,18 @@ class _GpuRun:
             self._examples[was][-1],
             limit="stalls",
             also=("communication",) if was == "stuck" else (),
-            message=f"GPU {found.index} pauses for {seconds:.0f} s, and then works again.",
+            message=f"GPU {diagnosis.index} pauses for {seconds:.0f} s, and then works again.",
             advice="Match the pauses with the job's log: checkpoints, evaluation or a slow rank.",
             lost_percent={"stalls": 100},
         )
         self._count(paused, seconds)
 
     def overall(self) -> Diagnosis:
+        """Return one diagnosis for the run, with its costliest limit or else its longest."""
         whole = sum(self._seconds.values()) or 1
         times = {
             limit: s
-            for limit, s in sorted(self._seconds.items(), key=lambda each: -each[1])
+            for limit, s in sorted(self._seconds.items(), key=lambda item: -item[1])
             if s > 1e-3 * whole / 2
         }
         lost = {
@@ -84,15 +85,16 @@ class _GpuRun:
         }
         working = [limit for limit in times if limit not in NO_WORK]
         costly = [limit for limit in working if lost.get(limit, 0) >= _COSTLY_PERCENT]
-        rest = [each for each in ("held", "unknown", "free") if each in self._examples]
+        rest = [name for name in ("held", "unknown", "free") if name in self._examples]
         limit = max(costly, key=lost.__getitem__, default=[*working, *rest, *self._examples][0])
-        # One that is typical: a window at a phase's edge holds some of the next.
+        # Take the median example, since a window at a phase's edge holds some of the next phase.
         ranked = sorted(
-            self._examples[limit], key=lambda each: each.evidence.get("utilization_percent", 0)
+            self._examples[limit],
+            key=lambda example: example.evidence.get("utilization_percent", 0),
         )
         ranked = [example for example in ranked if example.where] or ranked
         typical = ranked[len(ranked) // 2]
-        others = [each for each in working if each != limit and times[each] >= 0.1 * whole]
+        others = [name for name in working if name != limit and times[name] >= 0.1 * whole]
         seconds = self._tflop_seconds
         return replace(
             typical,
@@ -108,7 +110,10 @@ class _GpuRun:
 
 
 class RunDiagnosis:
-    """Bounded in memory. Times are the snapshots' instants, less the first."""
+    """Diagnoses a run of any length in bounded memory.
+
+    Its times are seconds since the first snapshot.
+    """
 
     def __init__(
         self, calibrations: Mapping[str | None, Calibration] = MappingProxyType({})
@@ -120,7 +125,11 @@ class RunDiagnosis:
         self._first: float | None = None
 
     def add(self, snapshot: Snapshot) -> None:
-        """A window is held back until half of the next is in, so that the last is not too short."""
+        """Take the next snapshot.
+
+        A window is diagnosed only once half of the next has arrived, so that the last window is
+        never too short.
+        """
         pending = self._pending
         self._first = snapshot.instant if self._first is None else self._first
         usual = (
@@ -130,7 +139,7 @@ class RunDiagnosis:
             self._flush()
         pending.append(snapshot)
         start = pending[0].instant
-        size = max(FEWEST_SAMPLES, sum(each.instant - start < WINDOW_SECONDS for each in pending))
+        size = max(FEWEST_SAMPLES, sum(held.instant - start < WINDOW_SECONDS for held in pending))
         if (
             len(pending) >= size + FEWEST_SAMPLES
             and snapshot.instant - start >= 1.5 * WINDOW_SECONDS
@@ -141,18 +150,23 @@ class RunDiagnosis:
             del pending[:size]
 
     def add_window(self, window: Sequence[Snapshot], start: float, end: float) -> None:
-        """It stands for the seconds from `start` to `end`."""
+        """Diagnose some snapshots, and count the result for the seconds from `start` to `end`."""
         for snapshot in window:
             self._growth.add(snapshot)
-        found = {each.index: each for each in diagnose(window, self._calibrations, self._growth)}
+        by_gpu = {
+            diagnosis.index: diagnosis
+            for diagnosis in diagnose(window, self._calibrations, self._growth)
+        }
         # A job that ended within the window is judged by what it did until then.
         for last in range(len(window) - 1, FEWEST_SAMPLES - 1, -1):
             ended = [g.index for g in window[last - 1].gpus if g.use == "busy"]
-            if ended := [i for i in ended if i in found and found[i].limit == "free"]:
+            if ended := [i for i in ended if i in by_gpu and by_gpu[i].limit == "free"]:
                 earlier = diagnose(window[:last], self._calibrations)
-                found |= {each.index: each for each in earlier if each.index in ended}
-        for index, each in found.items():
-            self._runs.setdefault(index, _GpuRun()).add(each, start, max(end, start + 1e-3))
+                by_gpu |= {
+                    diagnosis.index: diagnosis for diagnosis in earlier if diagnosis.index in ended
+                }
+        for index, diagnosis in by_gpu.items():
+            self._runs.setdefault(index, _GpuRun()).add(diagnosis, start, max(end, start + 1e-3))
 
     def _flush(self) -> None:
         if (pending := self._pending) and self._first is not None:
@@ -161,5 +175,6 @@ class RunDiagnosis:
             pending.clear()
 
     def finish(self) -> list[Diagnosis]:
+        """Return each GPU's diagnosis for the whole run."""
         self._flush()
         return [run.overall() for _, run in sorted(self._runs.items())]

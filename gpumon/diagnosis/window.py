@@ -50,8 +50,11 @@ def mean(values: Iterable[float | None]) -> float | None:
 
 
 def _means(readings: Sequence[object], names: Iterable[str], prefix: str = "") -> dict[str, float]:
-    found = {prefix + name: mean([getattr(each, name) for each in readings]) for name in names}
-    return {name: value for name, value in found.items() if value is not None}
+    """Return the mean of each named field, leaving out those that no reading has."""
+    means = {
+        prefix + name: mean([getattr(reading, name) for reading in readings]) for name in names
+    }
+    return {name: value for name, value in means.items() if value is not None}
 
 
 def _siblings_clock(samples: Sequence[tuple[Snapshot, Gpu]]) -> float | None:
@@ -61,20 +64,28 @@ def _siblings_clock(samples: Sequence[tuple[Snapshot, Gpu]]) -> float | None:
 
 
 class GpuWindow:
-    """It begins when the GPU's present occupant came. What is not known is None."""
+    """One GPU's recent readings and their means, since its present job arrived.
+
+    A figure that is not known is None.
+    """
 
     def __init__(self, snapshots: Sequence[Snapshot], gpu: Gpu) -> None:
         self.gpu, self.host = gpu, snapshots[-1].host
         kept: list[tuple[Snapshot, Gpu]] = []
         for snapshot in snapshots:
-            seen = snapshot.gpu(gpu.index)
-            if seen and seen.use == "free" and kept and not seen.processes:
+            sample = snapshot.gpu(gpu.index)
+            if sample and sample.use == "free" and kept and not sample.processes:
                 kept.clear()
-            elif seen and seen.state == "ok" and not seen.repeated and (kept or seen.use != "free"):
-                kept.append((snapshot, seen))
+            elif (
+                sample
+                and sample.state == "ok"
+                and not sample.repeated
+                and (kept or sample.use != "free")
+            ):
+                kept.append((snapshot, sample))
         # A reading that came too late for its sample is no evidence about the job.
         kept = [pair for pair in kept if pair[1].utilization_percent is not None] or kept
-        self.samples = [seen for _, seen in kept]
+        self.samples = [sample for _, sample in kept]
         self.stacks = gpu.stacks
         self.places = gpu.stacks.places if gpu.stacks else ()
         self.siblings_clock = _siblings_clock(kept)
@@ -82,15 +93,17 @@ class GpuWindow:
         self.seconds = self.times[-1] - self.times[0] if kept else 0.0
         self.process: Process | None = main_process(gpu)
         pid = self.process and self.process.pid
-        own = [p for seen in self.samples for p in seen.processes or () if p.pid == pid]
-        uses = [each.host_use for each in own if each.host_use]
+        own = [p for sample in self.samples for p in sample.processes or () if p.pid == pid]
+        uses = [process.host_use for process in own if process.host_use]
         self.has_loader = any(use.has_loader for use in uses)
         self.evidence = {
             **_means(self.samples, _OF_GPU),
             **_means(own, ["cpu_percent"], "process_"),
             **_means(uses, sensors_of(HostUse)),
             # Beside simulated GPUs the host is real, and has no part in their work.
-            **_means([each.host for each, _ in kept if not each.simulated], _OF_HOST, "host_"),
+            **_means(
+                [snapshot.host for snapshot, _ in kept if not snapshot.simulated], _OF_HOST, "host_"
+            ),
         }
         known = self.evidence.get
         self.utilization, self.sm = known("utilization_percent"), known("sm_active_percent")
@@ -102,24 +115,28 @@ class GpuWindow:
         self.power_percent = 100 * power / limit if power and limit else None
 
     def amount(self, name: str) -> float:
-        """For a rule that needs to see some: 0 where there is none, or it is not known."""
+        """Return a mean from the evidence, or 0 if it is not known."""
         return self.evidence.get(name, 0)
 
     def traffic(self, link: str) -> tuple[float, float]:
-        """Bytes a second in and out."""
+        """Return the bytes a second that a link receives and sends."""
         return self.amount(f"{link}_rx_bytes_per_second"), self.amount(
             f"{link}_tx_bytes_per_second"
         )
 
     @cached_property
     def load(self) -> float | None:
-        """Utilization is a glimpse of each interval, and SM activity a mean over all of it."""
+        """The percentage of the time in which the GPU works.
+
+        Utilization covers only a part of each interval, so SM activity is used where it is higher.
+        """
         return None if self.utilization is None else max(self.utilization, self.sm or 0)
 
     def longest(self, holds: Callable[[float], bool]) -> float:
-        """The seconds of the longest stretch whose load `holds`."""
+        """Return the seconds of the longest stretch in which `holds` is true of the load."""
         step = self.seconds / max(1, len(self.samples) - 1)
         loads = (
-            max(each.utilization_percent or 0, each.sm_active_percent or 0) for each in self.samples
+            max(sample.utilization_percent or 0, sample.sm_active_percent or 0)
+            for sample in self.samples
         )
         return step * max((len([*run]) for held, run in groupby(loads, holds) if held), default=0)

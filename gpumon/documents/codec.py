@@ -1,4 +1,4 @@
-"""Between values and JSON. Decoding is msgspec's, by the dataclasses' own fields.
+"""Converts values to JSON and back. msgspec decodes them, by the dataclasses' own fields.
 
 Another release may have written a document: unknown fields are ignored and missing ones take their
 defaults. A value of the wrong type is refused, and a reading that cannot be true is dropped.
@@ -26,7 +26,10 @@ _LARGEST = 1e30
 
 
 class DocumentError(GpumonError):
-    """The message is a clause, for the caller to put after the file and line, or the node."""
+    """A document could not be read.
+
+    The message is a clause, for the caller to put after the file and line, or the node.
+    """
 
 
 class NewerSchemaError(DocumentError):
@@ -38,7 +41,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's own types. NaN and the infinities become null."""
+    """Convert a value to JSON's own types. NaN and the infinities become null."""
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, str):
@@ -74,23 +77,26 @@ def dumps(document: Mapping[str, Any]) -> str:
 
 @cache
 def _checks(kind: type) -> tuple[list[tuple[str, float, float]], list[str]]:
-    """The limits of each of its numbers, and the fields that hold times or other dataclasses."""
+    """Return the limits of a dataclass's numbers, and its fields that hold times or dataclasses."""
     numbers, nested, limits = [], [], limits_of(kind)
-    for each in fields(kind):
-        if get_origin(each.type) is Mapping:
+    for field in fields(kind):
+        if get_origin(field.type) is Mapping:
             continue
-        inner = {each.type, *get_args(each.type)}
+        inner = {field.type, *get_args(field.type)}
         inner.update(*map(get_args, list(inner)))
         is_number = inner & {int, float} and tuple not in map(get_origin, inner)
         if datetime in inner or any(map(is_dataclass, inner)):
-            nested.append(each.name)
-        elif each.name in limits or (is_number and not each.metadata):
-            numbers.append((each.name, *limits.get(each.name, (-_LARGEST, _LARGEST))))
+            nested.append(field.name)
+        elif field.name in limits or (is_number and not field.metadata):
+            numbers.append((field.name, *limits.get(field.name, (-_LARGEST, _LARGEST))))
     return numbers, nested
 
 
 def _checked(value: Any) -> Any:
-    """With its times put in a zone and its impossible readings dropped. Nobody has it yet."""
+    """Give a decoded value's times a zone, and drop its impossible readings.
+
+    This changes frozen dataclasses in place, which is safe because no caller has them yet.
+    """
     if isinstance(value, tuple):
         return tuple(map(_checked, value))
     if isinstance(value, datetime):
@@ -112,7 +118,7 @@ def _checked(value: Any) -> Any:
 
 
 def parse(kind: type[_Value], value: Any) -> _Value:
-    """The inverse of `plain`, for a dataclass such as `Result`."""
+    """Build a dataclass such as `Result` from decoded JSON, or raise `DocumentError`."""
     import msgspec  # a command that only writes does without it
 
     try:
@@ -126,6 +132,7 @@ def _device(kind: type, value: Any) -> Device:
 
 
 def check_schema(document: Any) -> None:
+    """Raise `DocumentError` unless the document is gpumon's, in a schema that can be read."""
     schema = document.get("schema") if isinstance(document, dict) else None
     # Some JSON tools write every number with a point.
     if not isinstance(schema, int | float) or schema % 1 != 0:
@@ -135,7 +142,7 @@ def check_schema(document: Any) -> None:
 
 
 def load_document(text: str | bytes) -> dict[str, Any]:
-    """One JSON object, in a schema that this release knows."""
+    """Decode one JSON object, and check that this release knows its schema."""
     try:
         document: dict[str, Any] = json.loads(text, parse_constant=lambda word: None)
     except (ValueError, RecursionError):
@@ -145,9 +152,12 @@ def load_document(text: str | bytes) -> dict[str, Any]:
 
 
 def parse_snapshot(document: Mapping[str, Any], instant: float | None = None) -> Snapshot:
-    """From any document that holds a snapshot's fields. Its `instant` defaults to its time."""
+    """Build a snapshot from any document that holds its fields.
+
+    Its `instant` defaults to its time.
+    """
     snapshot = parse(Snapshot, document)
-    # The first release, and other tools' logs, do not say.
+    # The first release and other tools' logs have no `use`, so it is worked out here.
     gpus = tuple(gpu if gpu.use else with_use(gpu) for gpu in snapshot.gpus)
     instant = snapshot.time.timestamp() if instant is None else instant
     return replace(snapshot, gpus=gpus, instant=instant)

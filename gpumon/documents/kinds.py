@@ -1,4 +1,4 @@
-"""Each kind of JSON document. A snapshot's fields open those that are about one node."""
+"""Builds each kind of JSON document. Those about one node begin with a snapshot's fields."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def document(kind: str, *parts: object, **fields: object) -> dict[str, Any]:
-    """`parts` are dataclasses, whose fields come first."""
+    """Return a document of that kind, with the fields of the dataclasses `parts` and `fields`."""
     inlined = {name: value for part in parts for name, value in plain(part).items()}
     return {"schema": SCHEMA, "kind": kind, **inlined, **plain(fields)}
 
@@ -21,16 +21,16 @@ def document(kind: str, *parts: object, **fields: object) -> dict[str, Any]:
 def bench_document(
     snapshot: Snapshot, results: Sequence["Result"], versions: Mapping[str, str | None]
 ) -> dict[str, Any]:
-    """`snapshot` is the machine as it was before the bursts."""
+    """Return the document of `gpumon bench`. `snapshot` is the machine before the bursts."""
     versions = {"gpumon": __version__, "torch": None, **versions}
     return document("bench", snapshot, versions=versions, results=results)
 
 
 def check_document(report: "CheckReport") -> dict[str, Any]:
-    found = bench_document(report.snapshot, report.results, {"torch": report.torch_version})
-    for gpu in found["gpus"]:
+    bench = bench_document(report.snapshot, report.results, {"torch": report.torch_version})
+    for gpu in bench["gpus"]:
         gpu["verdict"] = report.verdict_on(gpu["index"])
-    return found | document(
+    return bench | document(
         "check",
         verdict=report.verdict,
         passive=report.plan.passive,

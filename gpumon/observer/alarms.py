@@ -18,7 +18,9 @@ _RULES_WITH_OWN_EVENTS = ("thermal_slowdown", "temperature", "clock")
 
 
 class Alarm(NamedTuple):
-    # Two alarms with the same key are one piece of news.
+    """A condition that holds now, and becomes an event once it has held for `lasting_seconds`."""
+
+    # Alarms with the same key raise only one event.
     key: Hashable
     lasting_seconds: float
     event: EventName
@@ -29,6 +31,7 @@ class Alarm(NamedTuple):
 
 
 def _join(messages: Sequence[str]) -> str:
+    """Join the messages about a job's GPUs, or shorten them to the first if there are many."""
     more = f" So do {len(messages) - 1} more of its GPUs." if messages[2:] else ""
     return messages[0] + more if more else " ".join(messages)
 
@@ -61,6 +64,7 @@ def of_job(job: Job, gpus: Sequence[Diagnosis], stall_seconds: float) -> Iterato
 
 
 def of_host(host: Host) -> Iterator[Alarm]:
+    """Yield an alarm if the host is nearly out of memory."""
     used, total = host.memory_used_bytes, host.memory_total_bytes
     if used and total and total - used < _LEAST_HOST_MEMORY_SHARE * total:
         message = f"The host has only {units.memory(total - used)} of its memory left."
@@ -68,7 +72,10 @@ def of_host(host: Host) -> Iterator[Alarm]:
 
 
 def of_findings(findings: Iterable[Finding], jobs: Mapping[int, Job]) -> Iterator[Alarm]:
-    """`jobs` has the job on each GPU."""
+    """Yield an alarm for each finding that no other event covers.
+
+    `jobs` has the job on each GPU.
+    """
     for finding in findings:
         is_covered = finding.level != "fail" and finding.rule in _RULES_WITH_OWN_EVENTS
         if finding.rule != "xid" and not is_covered:

@@ -1,4 +1,4 @@
-"""Something that happened to a job or a GPU, and the rule that keeps such news from flooding."""
+"""Events about jobs and GPUs, and the rule that keeps one condition from raising many."""
 
 import math
 from collections.abc import Hashable, Iterable
@@ -9,7 +9,7 @@ from typing import Literal
 from gpumon.observer.jobs import Job
 from gpumon.strings import spans
 from gpumon.telemetry.job_readings import CodeLocation
-from gpumon.telemetry.procfs import short_command
+from gpumon.telemetry.procfs import script_name
 
 EventName = Literal[
     "job_started",
@@ -33,6 +33,8 @@ FLAPPING_SECONDS = 1800.0
 
 @dataclass(frozen=True, slots=True)
 class EventJob:
+    """A job as it was at the time of an event."""
+
     id: str
     user: str | None
     command: str | None
@@ -63,12 +65,12 @@ def gpu_names(indices: Iterable[int]) -> str:
 
 def job_name(job: Job) -> str:
     """Return a text such as "train.py on GPUs 0-3", to start a sentence with."""
-    script = short_command(job.command or "").partition(" ")[0][:60]
+    script = script_name(job.command)[:60]
     return f"{script or 'The job'} on {gpu_names(job.gpus)}"
 
 
 class Conditions:
-    """Says when a condition is news: once it has lasted, and not again until it has long gone."""
+    """Decides when to report a condition: once it has lasted, and not again until long after."""
 
     def __init__(self) -> None:
         self._since: dict[Hashable, float] = {}
@@ -76,7 +78,10 @@ class Conditions:
         self._reported: dict[Hashable, float] = {}
 
     def update(self, holding: dict[Hashable, float], now: float) -> list[Hashable]:
-        """Take the seconds that each present condition must last, and return those that are new."""
+        """Return the conditions that are due to be reported.
+
+        `holding` maps each condition that holds now to the seconds for which it must last.
+        """
         self._since = {key: self._since.get(key, now) for key in holding}
         self._reported = {
             key: now if key in holding else last

@@ -32,17 +32,18 @@ class HealthWatch:
             return [finding for finding in self._findings if finding.gpu == gpu.index]
         if gpu.index not in self._trackers:
             self._trackers[gpu.index] = Tracker(_RISE_SECONDS)
-        seen = self._trackers[gpu.index].observe(gpu, snapshot.gpus, snapshot.instant)
-        found = [
+        observation = self._trackers[gpu.index].observe(gpu, snapshot.gpus, snapshot.instant)
+        findings = [
             rule.finding(gpu, outcome)
             for rule in (sensors.RULES if gpu.state == "ok" else (sensors.STATE,))
-            if isinstance(outcome := rule.judge(seen), sensors.Concern)
+            if isinstance(outcome := rule.judge(observation), sensors.Concern)
         ]
         if alarming := self._alarming_xids.get(gpu.index):
-            found.append(xids.judge(gpu, list(alarming.values()), snapshot.time, None))
-        return found
+            findings.append(xids.judge(gpu, list(alarming.values()), snapshot.time, None))
+        return findings
 
     def _new_xids(self, gpu: Gpu) -> list[Finding]:
+        """Return a finding for each Xid error that the GPU has raised since the last snapshot."""
         known = self._known_xids.get(gpu.index, ())
         if not gpu.xids or gpu.xids == known:
             return []

@@ -20,7 +20,10 @@ _BURST_WORKER = "gpumon/bench/worker/boot.py"
 
 @dataclass
 class Job:
-    """Jobs that share a GPU share its time and its energy equally."""
+    """A job, and what it has used so far.
+
+    Jobs that share a GPU share its time and its energy equally.
+    """
 
     id: str
     started: datetime
@@ -33,9 +36,9 @@ class Job:
     gpu_seconds: float = 0.0
     idle_gpu_seconds: float = 0.0
     energy_joules: float | None = None
-    # Of all its GPUs together.
+    # The peak is of the sum over all its GPUs.
     peak_memory_bytes: int | None = None
-    # Those that an inference server generated, where it counts them.
+    # The tokens that it generated, if it is an inference server that counts them.
     tokens: float | None = None
     # The GPU-seconds spent under each limit.
     limit_seconds: dict[Limit, float] = field(default_factory=dict)
@@ -104,9 +107,9 @@ class JobTracker:
             job = self.running[key].job if key in self.running else started[-1]
             self.running[key] = RunningJob(job, now, snapshot.time, processes)
             _describe(job, processes, gpus)
-            if (rate := gpus[min(processes)].tokens_per_second) is not None and sharers[
-                min(processes)
-            ] == 1:
+            # Each of a server's GPUs carries the whole server's rate, so it is counted once.
+            first_gpu = gpus[min(processes)]
+            if (rate := first_gpu.tokens_per_second) is not None and sharers[first_gpu.index] == 1:
                 job.tokens = (job.tokens or 0) + rate * seconds
             for index in processes:
                 _count(job, gpus[index], seconds / sharers[index], diagnoses.get(index))
@@ -133,6 +136,7 @@ class JobTracker:
 
 
 def _describe(job: Job, by_gpu: Mapping[int, list[Process]], gpus: Mapping[int, Gpu]) -> None:
+    """Update a job's user, command, processes, GPUs and peak memory from one snapshot."""
     processes = [process for listed in by_gpu.values() for process in listed]
     job.user = processes[0].user or job.user
     job.command = processes[0].job_command or processes[0].command or job.command
@@ -149,6 +153,7 @@ def _describe(job: Job, by_gpu: Mapping[int, list[Process]], gpus: Mapping[int, 
 
 
 def _count(job: Job, gpu: Gpu, seconds: float, diagnosis: Diagnosis | None) -> None:
+    """Add some seconds on one GPU to a job's totals."""
     job.gpu_seconds += seconds
     job.idle_gpu_seconds += seconds * is_idle(gpu)
     if gpu.power_watts is not None:

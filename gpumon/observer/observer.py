@@ -49,9 +49,9 @@ class Observer:
         """With `whole_run`, it also keeps every job, and a diagnosis of the run by phases."""
         # The warnings and failures that hold now, worst first.
         self.findings: tuple[Finding, ...] = ()
-        # Of the last few seconds, by the GPU's index.
+        # The diagnoses of the last few seconds, by the GPU's index.
         self.diagnoses: dict[int, Diagnosis] = {}
-        # Oldest first.
+        # The latest events, oldest first.
         self.events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         # The processes of jobs that have stopped working, whose stacks would tell why.
         self.stuck_pids: list[int] = []
@@ -85,6 +85,7 @@ class Observer:
             self.calibrations[result.uuid] = calibration
 
     def forget_window(self) -> None:
+        """Drop the recent snapshots and their diagnoses, so that diagnosis starts afresh."""
         self._window.clear()
         self.diagnoses = {}
 
@@ -133,6 +134,7 @@ class Observer:
         return since if math.isfinite(since) else 0
 
     def _judge_jobs(self, snapshot: Snapshot, seconds: float) -> None:
+        """Raise events for jobs that stop, slow down or resume, and renew the jobs' alarms."""
         self._job_alarms, stuck = [], []
         for running in self._jobs.running.values():
             job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
@@ -153,6 +155,7 @@ class Observer:
         self.stuck_pids = stuck
 
     def _raise_alarms(self, snapshot: Snapshot, xids: list[Finding]) -> None:
+        """Raise an event for each alarm that has now lasted long enough."""
         jobs = {index: run.job for run in self._jobs.running.values() for index in run.processes}
         lasting = [*self._job_alarms, *alarms.of_findings(self.findings, jobs)]
         # Beside simulated GPUs the host is real, and has no part in their work.

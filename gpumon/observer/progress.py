@@ -63,6 +63,7 @@ class JobProgress:
 
     @property
     def has_worked(self) -> bool:
+        """Whether the job has worked for long enough that a stop is not part of its start-up."""
         return self._worked_seconds >= _WORK_BEFORE_STALL * self._stall_seconds
 
     @property
@@ -91,6 +92,7 @@ class JobProgress:
     def _stopped(
         self, gpus: Sequence[Diagnosis], now: float, seconds: float
     ) -> ProgressChange | None:
+        """Count time without progress, and return a change once it has lasted long enough."""
         written = max(gpu.evidence.get("written_bytes_per_second", 0) for gpu in gpus)
         if written >= SAVING_BYTES_A_SECOND:
             self._stopped_seconds = 0
@@ -122,6 +124,7 @@ class JobProgress:
     def _compare_rate(
         self, gpus: Sequence[Diagnosis], now: float, seconds: float
     ) -> ProgressChange | None:
+        """Return a change if the job has fallen well under its usual rate, or has recovered."""
         names = ("utilization_percent", "tensor_active_percent")
         load, tensor = (fmean(gpu.evidence.get(name, 0) for gpu in gpus) for name in names)
         self._step.append((load, tensor))

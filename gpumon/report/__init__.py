@@ -1,1 +1,1 @@
-"""Words and tables for people."""
+"""Presents readings and conclusions as text, files, notifications and metrics."""

@@ -16,7 +16,10 @@ def _temporary_path(path: Path) -> Path:
 
 
 def writable_path(text: str, extensions: Collection[str]) -> Path:
-    """Tried now, so that a long run does not end with nowhere to go."""
+    """Return the path if a report can be written there, and otherwise raise `UsageError`.
+
+    Call this before a long run, so that its results are not lost at the end.
+    """
     path = Path(os.path.expanduser(text))  # noqa: PTH111  pathlib's raises for an unknown user
     if path.suffix.lower() not in extensions:
         raise UsageError(f"The name '{text}' must end in one of {', '.join(extensions)}.")
@@ -34,7 +37,7 @@ def writable_path(text: str, extensions: Collection[str]) -> Path:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A link is followed, and a file that is replaced keeps its permissions."""
+    """Replace a file's text in one step. A link is followed, and the permissions are kept."""
     try:
         real = Path(os.path.realpath(path))
         draft = _temporary_path(real)

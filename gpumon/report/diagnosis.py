@@ -33,19 +33,24 @@ _SENSORS = {
 
 
 def rounded_tflops(tflops: float) -> str:
-    """Two digits, which is all that the estimate is good for."""
+    """Format an estimate with two significant digits, which is all that it is good for."""
     return f"{float(f'{tflops:.2g}'):g}"
 
 
-def achieved(found: Diagnosis) -> str | None:
-    if found.tensor_tflops is None or found.tensor_tflops < 0.5 or not found.tensor_precision:
+def achieved(diagnosis: Diagnosis) -> str | None:
+    """Return a sentence about the estimated TFLOP/s, or None if there is no useful estimate."""
+    if (
+        diagnosis.tensor_tflops is None
+        or diagnosis.tensor_tflops < 0.5
+        or not diagnosis.tensor_precision
+    ):
         return None
-    sparse = found.evidence.get("tensor_active_percent", 0) < _DENSE_PERCENT
-    figure = f"{rounded_tflops(found.tensor_tflops)} TFLOP/s"
-    said = f"At most {figure} on the tensor cores" if sparse else f"About {figure}"
-    if found.gemm_tflops:
-        said += f", {found.tensor_tflops / found.gemm_tflops:.0%} of this GPU's GEMM"
-    return f"{said} (an estimate, {_PRECISIONS[found.tensor_precision]})."
+    sparse = diagnosis.evidence.get("tensor_active_percent", 0) < _DENSE_PERCENT
+    figure = f"{rounded_tflops(diagnosis.tensor_tflops)} TFLOP/s"
+    sentence = f"At most {figure} on the tensor cores" if sparse else f"About {figure}"
+    if diagnosis.gemm_tflops:
+        sentence += f", {diagnosis.tensor_tflops / diagnosis.gemm_tflops:.0%} of this GPU's GEMM"
+    return f"{sentence} (an estimate, {_PRECISIONS[diagnosis.tensor_precision]})."
 
 
 def server_words(server: Server | None) -> str:
@@ -62,74 +67,85 @@ def server_words(server: Server | None) -> str:
     return printable(" · ".join(filter(None, parts))) + " "
 
 
-def evidence(found: Diagnosis) -> str:
-    """What is not nil."""
+def evidence(diagnosis: Diagnosis) -> str:
+    """Return a diagnosis's evidence as one line, leaving out figures that are next to zero."""
     shown = (
         (_SENSORS[name].label, _SENSORS[name].unit.format(value))
-        for name, value in found.evidence.items()
+        for name, value in diagnosis.evidence.items()
         if value >= (1e6 if name.endswith("second") else 0.5)
     )
     return ", ".join(f"{label} {value}" for label, value in shown)
 
 
-def limits(found: Diagnosis) -> str:
-    return found.limit + (f" (or {', '.join(found.also)})" if found.also else "")
+def limits(diagnosis: Diagnosis) -> str:
+    """Return the limit and its alternatives, as in "host (or input, launch)"."""
+    return diagnosis.limit + (f" (or {', '.join(diagnosis.also)})" if diagnosis.also else "")
 
 
 def table(diagnoses: Sequence[Diagnosis]) -> list[str]:
+    """Return the lines of a table with each GPU's limit and main figures."""
     rows = [
         [
-            str(each.index),
-            each.limit,
-            *(units.percent(each.evidence.get(name)) for name in _COLUMNS.values()),
-            units.DASH if each.tensor_tflops is None else f"~{rounded_tflops(each.tensor_tflops)}",
-            ", ".join(each.also),
+            str(diagnosis.index),
+            diagnosis.limit,
+            *(units.percent(diagnosis.evidence.get(name)) for name in _COLUMNS.values()),
+            units.DASH
+            if diagnosis.tensor_tflops is None
+            else f"~{rounded_tflops(diagnosis.tensor_tflops)}",
+            ", ".join(diagnosis.also),
         ]
-        for each in diagnoses
+        for diagnosis in diagnoses
     ]
     return aligned([["GPU", "LIMIT", *_COLUMNS, "TFLOP/S", "ALSO"], *rows], right={0, *range(2, 8)})
 
 
 def group_by_diagnosis(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
-    """GPUs of which the same is to be said, the costliest first."""
+    """Group the GPUs that have the same limit and advice, with the costliest group first."""
 
-    def kind(found: Diagnosis) -> tuple[object, ...]:
-        growing = found.seconds_until_full is not None and found.index
-        return found.limit, found.advice or "", str(found.waits_for), str(growing)
+    def kind(diagnosis: Diagnosis) -> tuple[object, ...]:
+        growing = diagnosis.seconds_until_full is not None and diagnosis.index
+        return diagnosis.limit, diagnosis.advice or "", str(diagnosis.waits_for), str(growing)
 
     groups = [list(group) for _, group in groupby(sorted(diagnoses, key=kind), kind)]
     for group in groups:
-        group.sort(key=lambda each: (-round(each.lost_percent.get(each.limit, 0), -1), each.index))
+        group.sort(
+            key=lambda diagnosis: (
+                -round(diagnosis.lost_percent.get(diagnosis.limit, 0), -1),
+                diagnosis.index,
+            )
+        )
     # The rank that others wait for comes before them.
     return sorted(
         groups,
-        key=lambda g: (
-            g[0].limit in ("free", "held"),
-            g[0].waits_for is not None,
-            -sum(g[0].lost_percent.values()),
-            g[0].index,
+        key=lambda group: (
+            group[0].limit in ("free", "held"),
+            group[0].waits_for is not None,
+            -sum(group[0].lost_percent.values()),
+            group[0].index,
         ),
     )
 
 
 def message(group: Sequence[Diagnosis]) -> str:
-    first, others = group[0], [each.index for each in group[1:]]
+    """Return the message of a group's first GPU, and name the others that are like it."""
+    first, others = group[0], [diagnosis.index for diagnosis in group[1:]]
     likewise = f"Likewise GPU{'s' * (len(others) > 1)} {spans(others)}." if others else None
     return " ".join(filter(None, (first.message, achieved(first), likewise)))
 
 
-def timeline(found: Diagnosis) -> list[str]:
-    if len(found.phases) < 2:
+def timeline(diagnosis: Diagnosis) -> list[str]:
+    """Return lines about a run's phases and its time under each limit, if it had several phases."""
+    if len(diagnosis.phases) < 2:
         return []
-    longest = sorted(found.phases, key=lambda each: each.start_seconds - each.end_seconds)
-    shown = [each for each in found.phases if each in longest[:_MOST_PHASES]]
+    longest = sorted(diagnosis.phases, key=lambda phase: phase.start_seconds - phase.end_seconds)
+    shown = [phase for phase in diagnosis.phases if phase in longest[:_MOST_PHASES]]
     phases = ", ".join(
-        f"{units.duration(each.start_seconds)}–{units.duration(each.end_seconds)} {each.limit}"
-        for each in shown
+        f"{units.duration(phase.start_seconds)}–{units.duration(phase.end_seconds)} {phase.limit}"
+        for phase in shown
     )
-    if left := len(found.phases) - len(shown):
+    if left := len(diagnosis.phases) - len(shown):
         phases += f", and {counted(left, 'shorter phase')}"
-    shares = {"Time": found.time_percent, "Lost, by estimate": found.lost_percent}
+    shares = {"Time": diagnosis.time_percent, "Lost, by estimate": diagnosis.lost_percent}
     return [f"Phases: {phases}."] + [
         f"{title}: {', '.join(f'{limit} {percent:.0f}%' for limit, percent in share.items())}."
         for title, share in shares.items()
@@ -138,6 +154,7 @@ def timeline(found: Diagnosis) -> list[str]:
 
 
 def paragraphs(diagnoses: Sequence[Diagnosis]) -> list[list[str]]:
+    """Return the message, advice and phases for each group of GPUs with the same diagnosis."""
     return [
         [printable(line) for line in (message(group), group[0].advice, *timeline(group[0])) if line]
         for group in group_by_diagnosis(diagnoses)

@@ -80,7 +80,7 @@ def job_table(jobs: Collection[Job]) -> list[str]:
 
 
 def user_table(jobs: Collection[Job]) -> list[str]:
-    """Return nothing for a single user, whose totals would only repeat the jobs'."""
+    """Return the lines of a table of each user's totals, or none if there is only one user."""
     rows = [
         [printable(user["user"] or units.DASH), str(user["jobs"]), *_figures(user)]
         for user in user_documents(jobs)

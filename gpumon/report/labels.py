@@ -17,6 +17,7 @@ _BRAND_WORDS = ("NVIDIA ", "GeForce ", "Tesla ")
 
 
 def short_name(name: str | None) -> str:
+    """Return a GPU's model without brand words such as "NVIDIA"."""
     short = printable(name or units.DASH)
     for word in _BRAND_WORDS:
         short = short.removeprefix(word)
@@ -24,12 +25,12 @@ def short_name(name: str | None) -> str:
 
 
 def instance_name(instance: Instance) -> str:
-    """The profile alone: `MIG 1g.10gb`."""
+    """Return a MIG instance's profile without the GPU's model, such as `MIG 1g.10gb`."""
     return printable("MIG " + (instance.name or "").rpartition("MIG ")[2]).strip()
 
 
 def unaccounted(reading: Gpu | Instance) -> str | None:
-    """Used memory that no listed process holds, when it is more than the driver's own."""
+    """Return a note on used memory that neither a listed process nor the driver holds."""
     if isinstance(reading, Gpu):
         size = reading.memory_unaccounted_bytes or 0
     else:
@@ -38,18 +39,20 @@ def unaccounted(reading: Gpu | Instance) -> str | None:
 
 
 def owners(part: Gpu | Instance) -> str:
-    """Whose it is, the one with most memory first."""
-    processes = sorted(compute_processes(part), key=lambda each: -(each.memory_bytes or 0))
+    """Return the users of a GPU or MIG instance, starting with that of the largest process."""
+    processes = sorted(compute_processes(part), key=lambda process: -(process.memory_bytes or 0))
     if isinstance(part, Gpu):
-        processes += [each for instance in part.instances for each in compute_processes(instance)]
-    users = dict.fromkeys(each.user or "unknown" for each in processes)
+        processes += [
+            process for instance in part.instances for process in compute_processes(instance)
+        ]
+    users = dict.fromkeys(process.user or "unknown" for process in processes)
     if not users and isinstance(part, Gpu) and part.claim:
         return printable(part.claim.user)
     return printable(",".join(users)) or ("unknown" if part.use in ("held", "busy") else "")
 
 
 def gpu_status(gpu: Gpu) -> tuple[str, Tone]:
-    """What is wrong or why it is throttled; failing that, whether it is at work."""
+    """Return a GPU's status and its tone: a fault or throttling if it has one, or else its use."""
     if gpu.state != "ok":
         return gpu.state, "fault"
     if gpu.asleep:
@@ -71,7 +74,7 @@ def gpu_status(gpu: Gpu) -> tuple[str, Tone]:
 def node_summary(
     snapshot: Snapshot, status: Callable[[Gpu], tuple[str, Tone]] = gpu_status
 ) -> list[tuple[str, Tone]]:
-    """Is this node busy, and is anything wrong?"""
+    """Return phrases, with their tones, on how many GPUs are busy and which have a problem."""
     gpus = snapshot.gpus
     if not gpus:
         absent: dict[str, tuple[str, Tone]] = {
@@ -84,8 +87,8 @@ def node_summary(
     parts: list[tuple[str, Tone]] = [(uses, "normal")]
     troubled: dict[tuple[str, Tone], list[str]] = {}
     for gpu in gpus:
-        if (said := status(gpu))[1] in ("warning", "fault"):
-            troubled.setdefault(said, []).append(str(gpu.index))
+        if (gpu_words := status(gpu))[1] in ("warning", "fault"):
+            troubled.setdefault(gpu_words, []).append(str(gpu.index))
     for (text, tone), indices in sorted(troubled.items(), key=lambda entry: entry[0][1]):
         who = f"GPU {','.join(indices)}" if len(indices) <= 3 else f"{len(indices)} GPUs"
         parts.append((f"{who}: {text}", tone))

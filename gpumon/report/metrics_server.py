@@ -1,4 +1,4 @@
-"""Answering scrapes on one thread, so that a connection that says nothing costs next to nothing."""
+"""Answers Prometheus's scrapes on one thread, so that a silent connection costs next to nothing."""
 
 import asyncio
 import io
@@ -12,7 +12,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
 MOST_CONNECTIONS = 128
-# For the whole exchange, however it trickles.
+# The time allowed for the whole exchange, however slowly its bytes arrive.
 _CONNECTION_SECONDS = 30.0
 _LONGEST_REQUEST_BYTES = 2**15
 _END_OF_REQUEST = re.compile(rb"\n\r?\n")
@@ -20,7 +20,7 @@ _RETRY_SECONDS = 0.01
 
 
 class _Reply(WSGIRequestHandler):
-    """To a request that has wholly arrived. Making one works out `text`."""
+    """Handles a request that has wholly arrived, and leaves the response in `text`."""
 
     def setup(self) -> None:
         self._written = io.BytesIO()
@@ -34,14 +34,17 @@ class _Reply(WSGIRequestHandler):
 
 
 class MetricsServer(WSGIServer):
-    """Listening once it is made. Raises `OSError` or `UnicodeError` for an unusable address."""
+    """An HTTP server that listens as soon as it is made, and answers after `start`.
+
+    Making one raises `OSError` or `UnicodeError` for an address that cannot be used.
+    """
 
     request_queue_size = socket.SOMAXCONN
 
     def __init__(self, host: str, port: int, collector: Any) -> None:
-        found: Any = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        self.address_family = found[0]
-        super().__init__(found[4], _Reply)
+        address_info: Any = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        self.address_family = address_info[0]
+        super().__init__(address_info[4], _Reply)
         self.socket.setblocking(False)
         registry = CollectorRegistry()
         registry.register(collector)

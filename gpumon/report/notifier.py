@@ -29,6 +29,7 @@ _Send = Callable[[_Document], str | None]
 
 
 def _open_url(url: str, name: str) -> _Send:
+    """Return a function that sends events to an Apprise URL. Errors call the URL `name`."""
     try:
         import apprise
     except ImportError:
@@ -53,7 +54,10 @@ def _open_url(url: str, name: str) -> _Send:
 
 
 def _run_command(command: str, event: _Document) -> str | None:
-    """The event goes to the command's stdin, and nothing of it into the command line."""
+    """Run the user's command with the event on its stdin, and return why it failed, if it did.
+
+    Nothing of the event goes into the command line.
+    """
     with subprocess.Popen(
         command,
         shell=True,
@@ -71,6 +75,8 @@ def _run_command(command: str, event: _Document) -> str | None:
 
 
 class _Receiver:
+    """Sends queued events to one URL or command, and reports its first failure."""
+
     def __init__(self, name: str, send: _Send, report: Callable[[str], object]) -> None:
         self.has_failed = False
         self._name, self._send, self._report = name, send, report
@@ -79,7 +85,7 @@ class _Receiver:
         self._thread.start()
 
     def put(self, event: _Document | None) -> None:
-        """None asks it to stop once all is sent."""
+        """Queue an event. None asks the thread to stop once everything is sent."""
         if event is None or self._waiting.qsize() < _MOST_WAITING:
             self._waiting.put(event)
         else:
@@ -110,12 +116,15 @@ class _Receiver:
 
 
 class Notifier:
-    """A slow or failing receiver delays nothing, and is reported once to `on_failure`."""
+    """Sends events to all receivers.
+
+    A slow or failing one delays nothing, and is reported once to `on_failure`.
+    """
 
     def __init__(
         self, urls: Sequence[str], commands: Sequence[str], names: Collection[str]
     ) -> None:
-        """`names` are the events to send. Without any: a job's end, and warnings and failures."""
+        """`names` are the events to send. By default they are warnings, failures and jobs' ends."""
         self.on_failure: Callable[[str], object] = lambda message: None
         self._names = names
         senders: dict[str, _Send] = {}

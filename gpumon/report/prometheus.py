@@ -15,7 +15,7 @@ from gpumon.health.findings import Finding
 from gpumon.observer.jobs import Job
 from gpumon.strings import printable
 from gpumon.telemetry import throttle
-from gpumon.telemetry.procfs import short_command
+from gpumon.telemetry.procfs import script_name
 from gpumon.telemetry.readings import DriverState, Gpu, GpuState, Host, Instance, Snapshot
 from gpumon.telemetry.sensor import Sensor, sensors_of
 
@@ -44,6 +44,7 @@ def metric_name(field: str, sensor: Sensor) -> str:
 def _readings(
     prefix: str, kind: type, labels: Sequence[str], subjects: Sequence[_Subject]
 ) -> Iterator[Metric]:
+    """Yield a metric for each exported sensor of `kind`, with a sample for each subject."""
     for field, sensor in sensors_of(kind).items():
         if sensor.metric:
             samples = [
@@ -80,21 +81,25 @@ def _gpu_metrics(gpus: Sequence[tuple[tuple[str, str | None], Gpu]]) -> Iterator
         "gpu_info",
         "The GPU's model and place.",
         (*_GPU_LABELS, "model", "pci_bus_id"),
-        [((*who, gpu.name, gpu.pci_bus_id), 1) for who, gpu in gpus],
+        [((*label_values, gpu.name, gpu.pci_bus_id), 1) for label_values, gpu in gpus],
     )
     yield _family(
         "gpu_state",
         "1 for the state that the GPU is in.",
         (*_GPU_LABELS, "state"),
-        [((*who, state), state == gpu.state) for who, gpu in gpus for state in get_args(GpuState)],
+        [
+            ((*label_values, state), state == gpu.state)
+            for label_values, gpu in gpus
+            for state in get_args(GpuState)
+        ],
     )
     yield _family(
         "gpu_throttled",
         "1 while this reason holds the clock down.",
         (*_GPU_LABELS, "reason"),
         [
-            ((*who, reason.name), reason.name in gpu.throttle_reasons)
-            for who, gpu in gpus
+            ((*label_values, reason.name), reason.name in gpu.throttle_reasons)
+            for label_values, gpu in gpus
             if gpu.throttle_reasons is not None
             for reason in throttle.REASONS
         ],
@@ -103,50 +108,68 @@ def _gpu_metrics(gpus: Sequence[tuple[tuple[str, str | None], Gpu]]) -> Iterator
         "gpu_processes",
         "Processes on the GPU.",
         _GPU_LABELS,
-        [(who, len(gpu.processes)) for who, gpu in gpus if gpu.processes is not None],
+        [
+            (label_values, len(gpu.processes))
+            for label_values, gpu in gpus
+            if gpu.processes is not None
+        ],
     )
     yield from _readings("gpu", Gpu, _GPU_LABELS, gpus)
-    instances = [((*who, str(each.index)), each) for who, gpu in gpus for each in gpu.instances]
+    instances = [
+        ((*label_values, str(mig.index)), mig)
+        for label_values, gpu in gpus
+        for mig in gpu.instances
+    ]
     yield from _readings("mig", Instance, (*_GPU_LABELS, "mig"), instances)
 
 
 def _diagnosis_metrics(diagnoses: Collection[Diagnosis]) -> Iterator[Metric]:
-    gpus = [((str(each.index), each.uuid), each) for each in diagnoses]
+    gpus = [((str(diagnosis.index), diagnosis.uuid), diagnosis) for diagnosis in diagnoses]
     yield _family(
         "gpu_limit",
         "1 for what has held the GPU's work back over the last seconds.",
         (*_GPU_LABELS, "limit"),
-        [((*who, limit), limit == each.limit) for who, each in gpus for limit in MEANINGS],
+        [
+            ((*label_values, limit), limit == diagnosis.limit)
+            for label_values, diagnosis in gpus
+            for limit in MEANINGS
+        ],
     )
     yield _family(
         "gpu_estimated_tensor_flops_per_second",
         "An estimate from tensor activity and the clock, in the precision that is assumed.",
         (*_GPU_LABELS, "precision"),
         [
-            ((*who, each.tensor_precision), each.tensor_tflops * 1e12)
-            for who, each in gpus
-            if each.tensor_tflops is not None
+            ((*label_values, diagnosis.tensor_precision), diagnosis.tensor_tflops * 1e12)
+            for label_values, diagnosis in gpus
+            if diagnosis.tensor_tflops is not None
         ],
     )
     yield _family(
         "gpu_memory_full_in_seconds",
         "A forecast, while the GPU's memory grows steadily.",
         _GPU_LABELS,
-        [(who, left) for who, each in gpus if (left := each.seconds_until_full) is not None],
+        [
+            (label_values, left)
+            for label_values, diagnosis in gpus
+            if (left := diagnosis.seconds_until_full) is not None
+        ],
     )
 
 
 def metrics(
     snapshot: Snapshot, findings: Sequence[Finding], diagnoses: Collection[Diagnosis] = ()
 ) -> list[Metric]:
-    """`findings` are the warnings and failures that hold now."""
+    """Return the metrics of a node. `findings` are the warnings and failures that hold now."""
     gpus = [((str(gpu.index), gpu.uuid), gpu) for gpu in snapshot.gpus]
-    who: dict[int | None, tuple[str, str | None]] = {gpu.index: each for each, gpu in gpus}
-    holding = Counter((*who.get(f.gpu, ("", "")), f.rule, f.level) for f in findings)
+    labels_by_gpu: dict[int | None, tuple[str, str | None]] = {
+        gpu.index: values for values, gpu in gpus
+    }
+    holding = Counter((*labels_by_gpu.get(f.gpu, ("", "")), f.rule, f.level) for f in findings)
     # A GPU that may not be read has not been found healthy.
     levels: list[_Sample] = [
-        (each, max((_HEALTH[f.level] for f in findings if f.gpu == gpu.index), default=0))
-        for each, gpu in gpus
+        (values, max((_HEALTH[f.level] for f in findings if f.gpu == gpu.index), default=0))
+        for values, gpu in gpus
         if gpu.state != "denied"
     ]
     families = [
@@ -177,10 +200,7 @@ _JOB_METRICS = {
 def job_metrics(jobs: Collection[Job]) -> list[Metric]:
     """Return the totals of the running jobs. `job` is Prometheus's own label, so it is `job_id`."""
     names = ("user", "job_id", "script")
-    labelled = [
-        ((job.user, job.id, short_command(job.command or "").partition(" ")[0]), job)
-        for job in jobs
-    ]
+    labelled = [((job.user, job.id, script_name(job.command)), job) for job in jobs]
     gpus: list[_Sample] = [((*own, str(gpu)), 1) for own, job in labelled for gpu in job.gpus]
     families = [_family("job_gpu", "1 for each GPU that a job has used.", (*names, "gpu"), gpus)]
     for name, (help, field) in _JOB_METRICS.items():

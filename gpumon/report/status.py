@@ -43,10 +43,10 @@ def _row(number: str, name: str, reading: Gpu | Host, status: str) -> list[str]:
 
 def _gpu_rows(gpu: Gpu) -> Iterator[list[str]]:
     yield _row(str(gpu.index), labels.short_name(gpu.name), gpu, labels.gpu_status(gpu)[0])
-    for each in gpu.instances:
-        number, name = gpu.instance_device(each).number, labels.instance_name(each)
-        memory = units.memory_of(each.memory_used_bytes, each.memory_total_bytes)
-        yield [number, name, units.DASH, memory, "", "", "", each.use or ""]
+    for instance in gpu.instances:
+        number, name = gpu.instance_device(instance).number, labels.instance_name(instance)
+        memory = units.memory_of(instance.memory_used_bytes, instance.memory_total_bytes)
+        yield [number, name, units.DASH, memory, "", "", "", instance.use or ""]
 
 
 def _process_row(place: str, process: Process) -> list[str]:
@@ -63,7 +63,7 @@ def _process_row(place: str, process: Process) -> list[str]:
 
 
 def _process_rows(snapshot: Snapshot) -> list[list[str]]:
-    rows = [_process_row(each.device.number, each.process) for each in holders(snapshot)]
+    rows = [_process_row(holder.device.number, holder.process) for holder in holders(snapshot)]
     for gpu in snapshot.gpus:
         for device, part in gpu.parts().items():
             if note := labels.unaccounted(part):
@@ -72,6 +72,7 @@ def _process_rows(snapshot: Snapshot) -> list[list[str]]:
 
 
 def _pauses(gpu: Gpu, now: float) -> bool:
+    """Return whether a GPU without work had some a moment ago, by the driver's own samples."""
     samples = dict(gpu.earlier).get("utilization", ())
     return gpu.use == "held" and any(
         load >= WORKING_PERCENT and now - at < PAUSE_SECONDS for at, load in samples

@@ -11,7 +11,10 @@ _WIDEST = 200
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
-    """A line for each row. A short row's last cell runs on, and sets no column's width."""
+    """Return a line for each row, with the columns in `right` aligned to the right.
+
+    The last cell of a short row runs on, and sets no column's width.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     count = max(len(row) for row in cells)
     widths = [

@@ -22,6 +22,7 @@ def title(device: DeviceTrends) -> str:
 
 
 def work(trend: Trend) -> str:
+    """Return what a trend measured: the benchmark, its variant and its size."""
     try:
         size = figures.size_in(trend.parameters)
     except (TypeError, ValueError, LookupError, ArithmeticError):
@@ -33,35 +34,39 @@ def work(trend: Trend) -> str:
 def table(trends: Sequence[Trend]) -> list[str]:
     rows = [
         [
-            work(each),
-            str(len(each.figures)),
-            units.rate(each.figures[0].mean, each.unit),
-            units.rate(each.figures[-1].mean, each.unit),
-            units.DASH if each.change_percent is None else f"{each.change_percent:+.1f}%",
-            "▲ faded" if each.faded else "",
+            work(trend),
+            str(len(trend.figures)),
+            units.rate(trend.figures[0].mean, trend.unit),
+            units.rate(trend.figures[-1].mean, trend.unit),
+            units.DASH if trend.change_percent is None else f"{trend.change_percent:+.1f}%",
+            "▲ faded" if trend.faded else "",
         ]
-        for each in trends
+        for trend in trends
     ]
     return aligned([_HEADER, *rows], right=range(1, 5))
 
 
 def _changes(trend: Trend) -> list[tuple[int, str]]:
-    """Each figure that came with another driver or torch."""
-    found = []
+    """Return the position and a note for each run that came with another driver or torch."""
+    changes = []
     for place, (before, after) in enumerate(pairwise(trend.figures), 1):
         pairs = {"driver": (before.driver, after.driver), "torch": (before.torch, after.torch)}
         changed = [f"{what} {a} → {b}" for what, (a, b) in pairs.items() if a and b and a != b]
         if changed:
-            found.append((place, f"{after.time.astimezone():%Y-%m-%d}: {', '.join(changed)}"))
-    return found[-_MOST_MARKS:]
+            changes.append((place, f"{after.time.astimezone():%Y-%m-%d}: {', '.join(changed)}"))
+    return changes[-_MOST_MARKS:]
 
 
 def plotted(trend: Trend, width: int, rows: int) -> list[str]:
-    """The runs at even steps, since they come in clumps. A digit on the axis marks a change."""
+    """Return the lines of a plot of a trend.
+
+    Runs come in clumps, so they are spaced evenly and not by date. A digit on the axis marks a
+    change of driver or torch.
+    """
     figures, cells = trend.figures, max(24, width - _SCALE_WIDTH - 1)
     if len(figures) < 2:
         return ["One run so far. The next one starts a plot."]
-    means, steps = [each.mean for each in figures], len(figures) - 1
+    means, steps = [figure.mean for figure in figures], len(figures) - 1
     high = max(means)
     low = min(*means, high * (1 - _NARROWEST_SCALE))
     factor, unit = units.readable_unit(high, trend.unit)
@@ -70,7 +75,7 @@ def plotted(trend: Trend, width: int, rows: int) -> list[str]:
     axis, changes = ["─"] * cells, _changes(trend)
     for number, (place, _) in enumerate(changes, 1):
         axis[round(place / steps * (cells - 1))] = str(number)
-    first, last = (f"{each.time.astimezone():%Y-%m-%d}" for each in (figures[0], figures[-1]))
+    first, last = (f"{figure.time.astimezone():%Y-%m-%d}" for figure in (figures[0], figures[-1]))
     curve = plot.curve(points, cells, rows)
     lines = [
         f"{work(trend)}, in {unit}, run by run",
@@ -86,6 +91,6 @@ def history_text(devices: Sequence[DeviceTrends], width: int) -> str:
     sections = []
     for device in devices:
         sections.append([title(device), *table(device.trends)])
-        repeated = [each for each in device.trends if each.figures[1:]]
-        sections += (plotted(each, width, _PLOT_ROWS) for each in repeated[:_MOST_PLOTS])
+        repeated = [trend for trend in device.trends if trend.figures[1:]]
+        sections += (plotted(trend, width, _PLOT_ROWS) for trend in repeated[:_MOST_PLOTS])
     return "\n\n".join(map("\n".join, sections))

@@ -15,7 +15,7 @@ _HEADER = ("USER", "GPUS", "WHICH", "MEMORY", "OLDEST", "HELD IDLE")
 
 
 def idle_seconds_from_driver(gpu: Gpu) -> float:
-    """The driver keeps only some seconds of utilization, so this is the least that it can be."""
+    """Return for how long the GPU has been idle at least, from the driver's few recent samples."""
     samples = dict(gpu.earlier).get("utilization") or ((0, 100),)
     worked = max((at for at, load in samples if load >= WORKING_PERCENT), default=samples[0][0])
     return samples[-1][0] - worked
@@ -24,9 +24,9 @@ def idle_seconds_from_driver(gpu: Gpu) -> float:
 def _row(
     user: str, own: list[Holder], snapshot: Snapshot, idle_seconds: Callable[[Gpu], float]
 ) -> list[str]:
-    gpus = {each.gpu.index: each.gpu for each in own}
-    sizes = [each.process.memory_bytes for each in own]
-    first = min((each.process.started for each in own if each.process.started), default=None)
+    gpus = {holder.gpu.index: holder.gpu for holder in own}
+    sizes = [holder.process.memory_bytes for holder in own]
+    first = min((holder.process.started for holder in own if holder.process.started), default=None)
     idle = units.DASH
     if held := [gpu for gpu in gpus.values() if gpu.use == "held"]:
         seconds = max(map(idle_seconds, held))
@@ -47,7 +47,7 @@ def _row(
 def user_lines(
     snapshot: Snapshot, idle_seconds: Callable[[Gpu], float] = idle_seconds_from_driver
 ) -> list[str]:
-    """A heading, and a line for each user: the one with most GPUs first."""
+    """Return the lines of a table of what each user holds, starting with the most GPUs."""
     by_user: defaultdict[str, list[Holder]] = defaultdict(list)
     for holder in holders(snapshot):
         if holder.process.kind == "compute":

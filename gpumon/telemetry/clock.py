@@ -1,28 +1,28 @@
-"""The clock that samples are placed on, and the one that deadlines are kept by."""
+"""Two clocks: one for the times of samples, and one for deadlines."""
 
 import time
 from collections.abc import Callable
 
 _BOOTTIME: int | None = getattr(time, "CLOCK_BOOTTIME", None)
 
-# Whoever has a deadline on `running` looks at it at least this often.
+# Code that waits for a deadline on `running` must call it at least this often.
 LONGEST_WAIT_SECONDS = 1.0
 _LONGEST_STEP_SECONDS = LONGEST_WAIT_SECONDS + 0.25
-# What a longer step counts as. Not nothing, or on a starved machine no deadline would come.
+# A longer step counts as this much. If it counted as 0, a starved machine would meet no deadline.
 _POLL_SECONDS = 0.1
-# When it was last looked at, and what it showed. One value, so that it needs no lock.
+# When `running` was last called, and what it returned. As one value, it needs no lock.
 _last_look = (time.monotonic(),) * 2
 
 
 def now() -> float:
-    """Seconds that never step, and that go on during a suspend, so that it shows as a gap."""
+    """Return seconds that never jump, and that go on during a suspend, which so shows as a gap."""
     return time.monotonic() if _BOOTTIME is None else time.clock_gettime(_BOOTTIME)
 
 
 def running() -> float:
-    """Seconds that stand still while this process does: under Ctrl+Z, or a scheduler's suspend.
+    """Return seconds that stand still while this process is stopped, as by Ctrl+Z or a scheduler.
 
-    A frozen process gets no signal, so a stop is known by nobody having looked for too long.
+    A frozen process gets no signal, so a stop is recognised by a long time between two calls.
     """
     global _last_look
     then, shown = _last_look
@@ -33,7 +33,10 @@ def running() -> float:
 
 
 def wait(until: Callable[[float], object], seconds: float) -> bool:
-    """`until(seconds)`, for the likes of `Event.wait`, but in running time."""
+    """Call `until`, such as `Event.wait`, until it succeeds, and return whether it did in time.
+
+    Time for which this process is stopped does not count.
+    """
     deadline = running() + seconds
     while not until(max(0.0, min(deadline - running(), _POLL_SECONDS))):
         if running() >= deadline:

@@ -32,7 +32,7 @@ class CpuSensors:
         self._energy: tuple[float, list[int | None]] | None = None
 
     def power_watts(self, now: float) -> float | None:
-        """The mean since the previous call."""
+        """Return the CPU packages' mean power since the previous call."""
         counters = [read_int(zone / "energy_uj") for zone in self._packages]
         previous, self._energy = self._energy, (now, counters)
         if previous is None or now <= previous[0]:

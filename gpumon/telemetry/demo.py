@@ -22,7 +22,10 @@ _STARTED = datetime.now(timezone.utc).replace(microsecond=0) - timedelta(hours=5
 
 
 class _SimulatedLoad(NamedTuple):
-    """Shares are from 0 to 1, and those of the units are while kernels run."""
+    """A simulated job's use of a GPU.
+
+    Shares are from 0 to 1, and those of the units apply while kernels run.
+    """
 
     load: float
     used_mib: float
@@ -36,7 +39,10 @@ class _SimulatedLoad(NamedTuple):
 
 
 def _training(index: int, seconds: float) -> _SimulatedLoad:
-    """Four ranks. One overheats, so the others wait for it; now and then the first one saves."""
+    """Simulate one of four ranks.
+
+    One overheats, so the others wait for it, and now and then the first one saves.
+    """
     phase = seconds % 97
     if phase < 6 and index == 2:
         saving = HostUse(100, 0, written_bytes_per_second=1.4e9, usable_cores=32)
@@ -165,7 +171,10 @@ def gpus_at(seconds: float) -> tuple[Gpu, ...]:
 
 
 def past(seconds: int) -> Iterator[Snapshot]:
-    """What the simulated GPUs did until a moment ago. The host is real, so it gets no past."""
+    """Yield a snapshot for each of the last seconds.
+
+    The host is real, so its readings are left empty.
+    """
     time, instant = datetime.now(timezone.utc), clock.now()
     for ago in range(seconds, 0, -1):
         then = time - timedelta(seconds=ago)

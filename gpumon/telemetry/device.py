@@ -9,13 +9,14 @@ _GPU = re.compile(r"gpu([0-9]{1,4})(?:/mig([0-9]{1,4})|>gpu([0-9]{1,4}))?")
 
 
 class Device(str):
-    """`gpu0`, its MIG instance `gpu0/mig1`, the pair `gpu0>gpu1`; or `all`, `cpu` or `disk`.
+    """A device's name, which also knows the indices in it.
 
-    `gpu` is the index, and for a pair the sender's.
+    It is a GPU (`gpu0`), a MIG instance (`gpu0/mig1`), a pair of GPUs (`gpu0>gpu1`), `all`, `cpu`
+    or `disk`. `gpu` is the GPU's index, and for a pair the sender's.
     """
 
     def __init__(self, text: str) -> None:
-        numbers = found.groups() if (found := _GPU.fullmatch(text)) else [""] * 3
+        numbers = match.groups() if (match := _GPU.fullmatch(text)) else [""] * 3
         self.gpu, self.instance, self.receiver = (int(n) if n else None for n in numbers)
 
     @staticmethod
@@ -25,7 +26,7 @@ class Device(str):
 
     @property
     def indices(self) -> list[int]:
-        return [each for each in (self.gpu, self.receiver) if each is not None]
+        return [index for index in (self.gpu, self.receiver) if index is not None]
 
     @property
     def is_pair(self) -> bool:
@@ -33,21 +34,22 @@ class Device(str):
 
     @property
     def ends(self) -> "list[Device]":
-        """Both GPUs of a pair, or else itself."""
+        """The two GPUs of a pair, or else only this device."""
         return list(map(Device.of, self.indices)) if self.is_pair else [self]
 
     @property
     def whole(self) -> "Device":
-        """The GPU of an instance, or the sender of a pair; or else itself."""
+        """The GPU that holds this instance or sends in this pair, or else this device."""
         return self if self.gpu is None else Device.of(self.gpu)
 
     @property
     def order(self) -> tuple[bool, list[int], int]:
+        """A sort key that puts GPUs in order of index, each before its instances."""
         return self.gpu is None, self.indices, -1 if self.instance is None else self.instance
 
     @property
     def number(self) -> str:
-        """`0`, `0/1`, `0>1` or `CPU`."""
+        """The short form for a table, such as `0`, `0/1`, `0>1` or `CPU`."""
         if self.gpu is None:
             return "CPU" if self == CPU else printable(self)
         pair = ">".join(map(str, self.indices))

@@ -1,4 +1,4 @@
-"""Memory that grows toward the limit."""
+"""Notices GPU memory that grows steadily, and forecasts when it will be full."""
 
 import math
 from collections import deque
@@ -22,7 +22,10 @@ class Growth(NamedTuple):
 
 
 def steady_growth(lows: list[float]) -> float | None:
-    """Bytes a step, from each step's lowest use. One big allocation is not growth."""
+    """Return the bytes gained in each step, if the steps' lowest use rises steadily.
+
+    One big allocation does not count as growth.
+    """
     if len(lows) <= _FEWEST_STEPS:
         return None
     steps = [after - before for before, after in pairwise(lows)]
@@ -34,6 +37,7 @@ def steady_growth(lows: list[float]) -> float | None:
 
 
 def forecast(bytes_a_minute: float | None, reading: Gpu | Instance) -> Growth | None:
+    """Return when the memory will be full at that rate, unless that is over a week away."""
     used, total = reading.memory_used_bytes, reading.memory_total_bytes
     # A server fills the memory with its cache on purpose.
     is_server = isinstance(reading, Gpu) and reading.server is not None
@@ -44,6 +48,8 @@ def forecast(bytes_a_minute: float | None, reading: Gpu | Instance) -> Growth | 
 
 
 class GrowthWatch:
+    """Follows the lowest memory use in each minute, for each GPU and MIG instance."""
+
     def __init__(self) -> None:
         self._now = self._first = -math.inf
         self._lows: dict[str, deque[float]] = {}
@@ -74,4 +80,5 @@ class GrowthWatch:
             self._rates[device] = None
 
     def of(self, device: Device, reading: Gpu | Instance) -> Growth | None:
+        """Return the forecast for a device, or None if its memory is not growing steadily."""
         return forecast(self._rates.get(device), reading)

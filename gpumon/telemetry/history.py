@@ -46,9 +46,12 @@ def _gpu_series(device: str) -> list[str]:
 
 @lru_cache(maxsize=256)
 def throttle_level(names: tuple[str, ...] | None) -> int | None:
+    """Return the severity of the worst throttle reason as a number, which is 0 for none."""
     if names is None:
         return None
-    return max((THROTTLE_LEVELS[each.severity] for each in throttle.worst_first(names)), default=0)
+    return max(
+        (THROTTLE_LEVELS[reason.severity] for reason in throttle.worst_first(names)), default=0
+    )
 
 
 def _values(snapshot: Snapshot) -> Iterator[tuple[str, float | None]]:
@@ -62,6 +65,8 @@ def _values(snapshot: Snapshot) -> Iterator[tuple[str, float | None]]:
 
 
 class History:
+    """Keeps every series for a day: recent samples one by one, and older ones merged."""
+
     def __init__(self, interval: float) -> None:
         self.now: float | None = None
         # Goes up when the past changes.
@@ -83,7 +88,9 @@ class History:
         for gpu in snapshot.gpus:
             for metric, samples in gpu.earlier:
                 if (name := series_name(gpu.device, metric)) not in self._earlier:
-                    self._add_earlier(name, [each for each in samples if each[0] <= since], since)
+                    self._add_earlier(
+                        name, [sample for sample in samples if sample[0] <= since], since
+                    )
         known = {name: value for name, value in _values(snapshot) if value is not None}
         self._tiers[0].append(since, until, known)
         for place, (most, width) in enumerate(_TIERS):
@@ -116,4 +123,5 @@ class History:
         return list(map(combined, zip(*from_tiers, strict=True)))
 
     def over(self, device: str, metric: str, start: float, end: float) -> Extent | None:
+        """Return a series' lowest, mean and highest value between two times."""
         return self.columns(device, metric, (start, end))[0]

@@ -36,7 +36,7 @@ def _busy_and_idle_seconds() -> tuple[float, float]:
 
 
 class HostReader:
-    """CPU load and power are means since the previous reading."""
+    """Reads the host. CPU load and power are means since the previous reading."""
 
     def __init__(self) -> None:
         self._name = platform.node()
@@ -50,6 +50,7 @@ class HostReader:
         self._means: tuple[float | None, float | None] = (None, None)
 
     def wait_for_a_span(self) -> None:
+        """Sleep until enough time has passed since the last reading to measure CPU load."""
         time.sleep(max(0.0, self._read_at + SHORTEST_SPAN_SECONDS - time.monotonic()))
 
     def read(self) -> Host:

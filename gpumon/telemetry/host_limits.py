@@ -11,7 +11,7 @@ from gpumon.telemetry.sysfs import read_counts, read_int, read_text
 
 
 def _cgroups(controller: str, root: Path, pid: int | None = None) -> Iterator[Path]:
-    """The process's cgroup and its ancestors, in either version of the hierarchy."""
+    """Yield the folders of a process's cgroup and its ancestors, under cgroup v1 or v2."""
     for line in (read_text(root / f"proc/{pid or 'self'}/cgroup") or "").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -21,7 +21,7 @@ def _cgroups(controller: str, root: Path, pid: int | None = None) -> Iterator[Pa
 
 
 def cpu_quota(root: Path = Path("/"), pid: int | None = None) -> tuple[float, Path] | None:
-    """The tightest, in cores, and the cgroup that has it."""
+    """Return a process's tightest CPU quota in cores, and the cgroup that sets it."""
     quotas = []
     for group in _cgroups("cpu", root, pid):
         quota, _, period = (read_text(group / "cpu.max") or "").partition(" ")
@@ -49,7 +49,10 @@ def _memory_limit(group: Path) -> int | None:
 
 
 def memory_limit_bytes(root: Path) -> int | None:
-    """The tightest. Version 1 writes a huge number for none."""
+    """Return this process's tightest cgroup memory limit.
+
+    Version 1 writes a huge number where there is none.
+    """
     limits = filter(None, map(_memory_limit, _cgroups("memory", root)))
     return min((limit for limit in limits if limit < 2**60), default=None)
 
@@ -65,7 +68,7 @@ def usable_memory_bytes(root: Path = Path("/")) -> int:
 
 
 def last_cache_bytes(root: Path = Path("/")) -> int | None:
-    """The last-level caches added up: a many-chiplet CPU has one for each chiplet."""
+    """Return the total size of the CPU's last-level caches, of which each chiplet has its own."""
     caches: dict[tuple[int, str | None], int] = {}
     for cache in root.glob("sys/devices/system/cpu/cpu[0-9]*/cache/index[23]"):
         kibibytes = (read_text(cache / "size") or "").removesuffix("K")

@@ -15,12 +15,12 @@ _Counts = dict[tuple[str, str], int]
 
 
 def _physical(folder: str, names: list[str]) -> list[str]:
-    """Bonds, bridges, partitions and RAID would count the same bytes again."""
+    """Keep only real devices, since bonds, bridges, partitions and RAID repeat their bytes."""
     return [name for name in names if Path(folder, name, "device").exists()]
 
 
 def _counts() -> _Counts:
-    """Bytes so far, by what they are and where."""
+    """Return the bytes moved since boot, by the kind of traffic and the device."""
     counts: _Counts = {}
     # psutil refuses a /proc that is hidden or in a form that it does not know.
     with suppress(OSError, ValueError, NotImplementedError):
@@ -47,7 +47,7 @@ class HostTraffic:
         self._read_at = 0.0
 
     def read(self) -> dict[str, float]:
-        """Fields of `Host`: means since the previous reading."""
+        """Return the mean rates since the previous reading, by their field of `Host`."""
         before, self._counts = self._counts, _counts()
         seconds, self._read_at = clock.now() - self._read_at, clock.now()
         rates: dict[str, float] = {}

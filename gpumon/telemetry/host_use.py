@@ -22,14 +22,14 @@ _MOST_DESCENDANTS = 512
 
 
 class _ProcessTree:
-    """Every process's parent. Only new processes are read, as a node has thousands."""
+    """Knows every process's parent. Only new processes are read, as a node has thousands."""
 
     def __init__(self) -> None:
         self._parents: dict[int, int] = {}
         self._children: defaultdict[int, list[int]] = defaultdict(list)
 
     def refresh(self, on_gpus: Collection[int]) -> None:
-        """A process with a GPU of its own is nobody's worker."""
+        """Update the tree, leaving out processes that use a GPU, since they are not workers."""
         known, pids = self._parents, psutil.pids()
         new = {pid: stat.parent for pid, stat in _stats({*pids} - known.keys()).items()}
         self._parents = {pid: known[pid] for pid in pids if pid in known} | new
@@ -39,12 +39,12 @@ class _ProcessTree:
                 self._children[parent].append(pid)
 
     def descendants(self, pid: int) -> list[int]:
-        """A fork server's workers are grandchildren."""
-        found = list(self._children[pid])
-        for each in found:
-            if len(found) < _MOST_DESCENDANTS:
-                found += self._children[each]
-        return found[:_MOST_DESCENDANTS]
+        """Return a process's children and theirs. A fork server's workers are grandchildren."""
+        pids = list(self._children[pid])
+        for child in pids:
+            if len(pids) < _MOST_DESCENDANTS:
+                pids += self._children[child]
+        return pids[:_MOST_DESCENDANTS]
 
 
 def _stats(pids: Collection[int], parent: int | None = None) -> dict[int, procfs.Stat]:
@@ -52,7 +52,7 @@ def _stats(pids: Collection[int], parent: int | None = None) -> dict[int, procfs
 
 
 class _WatchedProcess:
-    """One process, from one reading to the next."""
+    """Keeps one process's counters, to turn them into rates at the next reading."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -65,11 +65,11 @@ class _WatchedProcess:
         self._quota_group: Path | None = None
 
     def _scan(self) -> set[int]:
-        """The threads that are worth reading."""
+        """Renew the process's CPU limits, and return the IDs of its busiest threads."""
         threads: dict[int, procfs.Stat] = {}
         with suppress(OSError):
             listed = Path(f"/proc/{self._pid}/task").iterdir()
-            threads = _stats([int(each.name) for each in listed], self._pid)
+            threads = _stats([int(folder.name) for folder in listed], self._pid)
             self._cores = host_limits.usable_cores(sysfs.root(), self._pid)
         quota = host_limits.cpu_quota(sysfs.root(), self._pid)
         self._quota_group = quota[1] if quota else None
@@ -87,6 +87,7 @@ class _WatchedProcess:
         }
 
     def read(self, descendants: Collection[int]) -> HostUse | None:
+        """Return the use of the host since the previous call, or None on the first call."""
         now, threads = clock.now(), set(self._threads)
         if now >= self._scan_due:
             threads, self._scan_due = self._scan(), now + _SCAN_SECONDS
@@ -151,7 +152,10 @@ class HostUseReader:
         self._periodic = Periodic(self._read)
 
     def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-        """It never waits: what it attaches is up to a few seconds old."""
+        """Return the GPUs with `host_use` on their main processes.
+
+        It never waits, so the figures are up to a few seconds old.
+        """
         mains = filter(None, map(main_process, gpus))
         wanted = {_key(process) for process in mains if process.start_ticks is not None}
         if wanted and not self._wanted:
@@ -176,4 +180,6 @@ class HostUseReader:
         watched = {key: self._watched.get(key) or _WatchedProcess(key[0]) for key in self._wanted}
         self._watched = watched
         self._tree.refresh(self._on_gpus)
-        return {key: each.read(self._tree.descendants(key[0])) for key, each in watched.items()}
+        return {
+            key: process.read(self._tree.descendants(key[0])) for key, process in watched.items()
+        }

@@ -14,7 +14,7 @@ class CodeLocation:
     line: int
     function: str
     doing: Activity
-    # Of the samples.
+    # The share of the samples that were at this line.
     percent: float
     pids: tuple[int, ...]
     # The line itself, if its file is readable.
@@ -29,6 +29,8 @@ class CodeLocation:
 
 @dataclass(frozen=True, slots=True)
 class Stacks:
+    """The result of sampling a process's Python stacks."""
+
     # The process's own places with the largest share first, and then its workers'.
     places: tuple[CodeLocation, ...] = ()
     # Why there are none, and what would help, for a person to read.
@@ -37,7 +39,7 @@ class Stacks:
 
 @dataclass(frozen=True, slots=True)
 class Server:
-    """The figures are of the whole server, however many GPUs it has."""
+    """An inference server's figures, which are of the whole server however many GPUs it has."""
 
     kind: str
     model: str | None = None

@@ -57,14 +57,17 @@ def _shared_id(pid: int, parent_command: str) -> str | None:
 
 
 def identify_job(pid: int) -> JobIdentity:
-    """A process that shows no evidence of belonging with others is a job by itself."""
+    """Return the job that a process belongs to.
+
+    Without evidence that it belongs with others, it is a job by itself.
+    """
     chain = [pid, *procfs.ancestors(pid)]
     commands = [*(procfs.read_command(member) or "" for member in chain), ""]
     first = 0
     while first + 1 < len(chain) and _is_helper_of(commands[first], commands[first + 1]):
         first += 1
     script = commands[first] if _MULTIPROCESSING.search(commands[0]) else None
-    programs = (procfs.short_command(command).partition(" ")[0] for command in commands)
+    programs = map(procfs.script_name, commands)
     launchers = (m for m, name in zip(chain, programs, strict=False) if _LAUNCHERS.fullmatch(name))
     launcher = next(launchers, None)
     if launcher is None and (shared := _shared_id(chain[first], commands[first + 1])):

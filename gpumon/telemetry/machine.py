@@ -36,7 +36,11 @@ class _AllVendors:
             inventories.append(inventory)
             gpus += (replace(gpu, index=first + n) for n, gpu in enumerate(inventory.gpus))
         # A snapshot describes one driver: the first that has GPUs or has failed.
-        in_use = (found for found in inventories if found.gpus or found.driver_state == "failed")
+        in_use = (
+            inventory
+            for inventory in inventories
+            if inventory.gpus or inventory.driver_state == "failed"
+        )
         return replace(next(in_use, inventories[0]), gpus=tuple(gpus))
 
     def close(self) -> None:

@@ -32,6 +32,8 @@ _FIRST_CAPABILITY, _ACS, _REDIRECTS = 0x100, 0x0D, 0x0C
 
 @dataclass(frozen=True, slots=True)
 class Port:
+    """A port of an InfiniBand or RoCE card."""
+
     # Such as "mlx5_0/1".
     name: str
     # "InfiniBand", or "Ethernet" for RoCE.
@@ -52,6 +54,8 @@ class Port:
 
 @dataclass(frozen=True, slots=True)
 class NodeSetup:
+    """How the node is set up, as far as that affects its GPUs' work."""
+
     virtual_machine: bool = False
     numa_nodes: int = 0
     ports: tuple[Port, ...] = ()
@@ -100,6 +104,7 @@ def read_ports() -> tuple[Port, ...]:
 
 
 def _gpudirect(root: Path) -> str | None:
+    """Return how network cards can reach GPU memory directly, if they can."""
     if any(read_text(root / path / "version") is not None for path in _PEER_MEMORY):
         return "peermem"
     release = re.findall(r"[0-9]+", read_text(root / "proc/sys/kernel/osrelease") or "")
@@ -114,17 +119,18 @@ def _redirects(bridge: str) -> bool | None:
         config = (topology.pci_folder(bridge) / "config").read_bytes()
     except OSError:
         return None
-    offset, seen = _FIRST_CAPABILITY, set()
-    while offset >= _FIRST_CAPABILITY and offset not in seen and offset + 8 <= len(config):
-        seen.add(offset)
+    offset, visited = _FIRST_CAPABILITY, set()
+    while offset >= _FIRST_CAPABILITY and offset not in visited and offset + 8 <= len(config):
+        visited.add(offset)
         header = int.from_bytes(config[offset : offset + 4], "little")
         if header & 0xFFFF == _ACS:
             return bool(config[offset + 6] & _REDIRECTS)
         offset = header >> 20
-    return False if seen else None
+    return False if visited else None
 
 
 def _acs_redirecting(gpus: Sequence[Gpu]) -> tuple[str, ...] | None:
+    """Return the switch ports that send traffic between GPUs by way of the CPU, if known."""
     ports = {port for gpu in gpus for port in topology.place_of(gpu.pci_bus_id).bridges[2:]}
     redirects = {port: _redirects(port) for port in sorted(ports)}
     return None if None in redirects.values() else tuple(filter(redirects.get, redirects))

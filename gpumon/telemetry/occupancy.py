@@ -33,8 +33,8 @@ def compute_processes(part: Gpu | Instance) -> list[Process]:
 
 
 def _is_idle_superchip(gpu: Gpu) -> bool:
-    is_idle = gpu.processes == () and (gpu.utilization_percent or 0) < WORKING_PERCENT
-    return is_idle and bool(SUPERCHIP.search(gpu.name or ""))
+    is_unused = gpu.processes == () and (gpu.utilization_percent or 0) < WORKING_PERCENT
+    return is_unused and bool(SUPERCHIP.search(gpu.name or ""))
 
 
 def unexplained_bytes(part: Gpu | Instance) -> int:
@@ -47,6 +47,7 @@ def unexplained_bytes(part: Gpu | Instance) -> int:
 
 
 def is_occupied(part: Gpu | Instance) -> bool:
+    """Return whether some job, listed or not, is on the GPU or MIG instance."""
     return bool(compute_processes(part)) or unexplained_bytes(part) > UNEXPLAINED_BYTES
 
 

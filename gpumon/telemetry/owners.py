@@ -1,4 +1,4 @@
-"""Who is behind each PID that a driver reports, and what it takes of the host."""
+"""Looks up the user, command, job and host use of each PID that a driver reports."""
 
 import math
 import mmap
@@ -61,7 +61,10 @@ def _all_processes(gpus: Iterable[Gpu]) -> Iterator[Process]:
 
 
 class Owners:
-    """Names are looked up on threads of their own, since a look-up can block for good."""
+    """Describes the processes on the GPUs.
+
+    Names are looked up on other threads, since a look-up can block for ever.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -74,6 +77,10 @@ class Owners:
         self._add_thread()
 
     def describe(self, gpus: tuple[Gpu, ...], patience: float) -> tuple[Gpu, ...]:
+        """Return the GPUs with their processes and claims filled in.
+
+        It waits for new names for no more than `patience` seconds.
+        """
         with self._lock:
             self._refresh({process.pid for process in _all_processes(gpus)})
             if self._ask():
@@ -96,6 +103,7 @@ class Owners:
         ).start()
 
     def _refresh(self, pids: set[int]) -> None:
+        """Update these processes' CPU use, and forget all other processes."""
         now = clock.now()
         before, self._known = self._known, {}
         for pid in pids:
@@ -114,7 +122,7 @@ class Owners:
             self._known[pid] = known
 
     def _ask(self) -> bool:
-        """Whether a process that has no name yet is now being looked up."""
+        """Queue the look-ups that are due, and return whether any is of a new process."""
         now = clock.now()
         if all(since and now - since > _STUCK_SECONDS for since in self._busy_since):
             if len(self._busy_since) >= _MOST_THREADS:
@@ -147,7 +155,10 @@ class Owners:
     def _described(self, gpu: Gpu) -> Gpu:
         if not gpu.processes and not gpu.instances:
             return gpu
-        instances = [replace(each, processes=self._named(each.processes)) for each in gpu.instances]
+        instances = [
+            replace(instance, processes=self._named(instance.processes))
+            for instance in gpu.instances
+        ]
         return replace(gpu, processes=self._named(gpu.processes), instances=tuple(instances))
 
     def _named(self, processes: tuple[Process, ...] | None) -> tuple[Process, ...] | None:

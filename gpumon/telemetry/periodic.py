@@ -19,7 +19,10 @@ class Periodic(Generic[_Value]):
         self._due = 0.0
 
     def latest(self) -> _Value | None:
-        """Never waits. None before the first reading, and while one is stuck."""
+        """Return the last reading without waiting, and start another if one is due.
+
+        It returns None before the first reading, and while one is stuck.
+        """
         now = clock.now()
         if now >= self._due and not (self._thread and self._thread.is_alive()):
             self._due = now + (_USUAL_SECONDS if self._thread else _FIRST_SECONDS)

@@ -44,7 +44,7 @@ DRIVER_FAULTS = {
     ),
     "error": Problem("The NVIDIA driver would not start (NVML error {}).", _LOG),
 }
-# These follow the GPU's name. A state stands for its usual fault.
+# Each follows the GPU's name in a sentence. A key is a fault, or a state that has no named fault.
 GPU_FAULTS = {
     "lost": Problem(
         "has fallen off the bus.",
@@ -100,11 +100,13 @@ def nvml_error(code: int | None) -> str:
 
 
 def of_driver(fault: str | None, code: int | None) -> Problem:
+    """Return the description and the remedy for a driver that did not start."""
     what, remedy = DRIVER_FAULTS.get(fault or "") or Problem("The driver would not start.", _LOG)
     return Problem(what.format(code), remedy)
 
 
 def of_gpu(gpu: Gpu) -> Problem:
+    """Return the description and the remedy for a GPU that cannot be read."""
     fault = gpu.fault if gpu.fault in GPU_FAULTS else gpu.state
     what, remedy = GPU_FAULTS[fault]
     if fault in _REPAIRS:

@@ -1,4 +1,4 @@
-"""A process as /proc tells of it. Any of this may be gone or hidden by the time it is read."""
+"""Reads facts about a process from /proc. The process may be hidden, or end at any moment."""
 
 import os
 import re
@@ -38,7 +38,10 @@ class Stat(NamedTuple):
 
 
 def read_stat(pid: int, thread_of: int | None = None) -> Stat | None:
-    """Read directly: this runs for every process each second, and psutil does far more."""
+    """Return the `stat` file of a process or thread, or None if it cannot be read.
+
+    This runs for every process each second, so it avoids psutil, which does far more.
+    """
     try:
         folder = f"/proc/{thread_of}/task" if thread_of else "/proc"
         file = os.open(f"{folder}/{pid}/stat", os.O_RDONLY)
@@ -62,7 +65,10 @@ def in_container() -> bool:
 
 
 def is_the_drivers_process(pid: int) -> bool:
-    """In a container the driver may report the host's PIDs, which here are other processes'."""
+    """Return whether a PID from the driver means the same process here.
+
+    In a container the driver may report the host's PIDs, which here belong to other processes.
+    """
     if not in_container():
         return True
     mappings = read_text(Path(f"/proc/{pid}/maps")) or ""
@@ -80,20 +86,21 @@ def user_name(uid: int) -> str:
 
 
 def job_of(cgroups: str) -> str | None:
+    """Return the Slurm job, pod or container that the text of a `cgroup` file names."""
     for label, pattern in _JOBS:
-        if found := pattern.search(cgroups):
-            return label.format(found[1])
+        if match := pattern.search(cgroups):
+            return label.format(match[1])
     return None
 
 
 def read_user(pid: int) -> str | None:
-    """This can block on a directory server."""
+    """Return the name of a process's owner. This can block on a directory server."""
     uid = re.search(r"^Uid:\s+([0-9]+)", read_text(Path(f"/proc/{pid}/status")) or "", re.MULTILINE)
     return user_name(int(uid[1])) if uid else None
 
 
 def read_command(pid: int) -> str | None:
-    """This can block on a process that is stuck in the driver."""
+    """Return a process's command line. This can block on a process that is stuck in the driver."""
     command = (read_text(Path(f"/proc/{pid}/cmdline")) or "").replace("\0", " ").strip()
     # gpumon itself may be a job's ancestor, and its notification URLs hold secrets.
     command = _NOTIFICATION_URL.sub(r"\1…", command[:_LONGEST_COMMAND])
@@ -106,6 +113,11 @@ def ancestors(pid: int) -> list[int]:
     while (stat := read_stat(pid)) and (pid := stat.parent) and len(pids) < 32:
         pids.append(pid)
     return pids
+
+
+def script_name(command: str | None) -> str:
+    """Return the name of the script, module or program that a command runs."""
+    return short_command(command or "").partition(" ")[0]
 
 
 def short_command(command: str) -> str:

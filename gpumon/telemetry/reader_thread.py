@@ -19,8 +19,10 @@ _HEAD_START_SECONDS = 0.004
 
 
 class Card(Protocol):
+    """One GPU, as a vendor's code reads it."""
+
     def identity(self) -> Gpu:
-        """What is known of the GPU without asking the driver."""
+        """Return what is known of the GPU without asking the driver."""
 
     def read(self, depth: Depth) -> Gpu: ...
 
@@ -29,7 +31,10 @@ class Card(Protocol):
 
 
 class ReaderThread:
-    """One thread for one GPU. A call that hangs costs that thread, and no new one is started."""
+    """Reads one GPU on one thread.
+
+    A call that hangs costs that thread, and no new one is started.
+    """
 
     def __init__(self, card: Card) -> None:
         self._card = card
@@ -43,7 +48,7 @@ class ReaderThread:
         threading.Thread(target=self._serve, name="gpumon-reader", daemon=True).start()
 
     def ask(self, depth: Depth) -> int:
-        """ReadOrder a reading that begins after this call, let it start, and give its number."""
+        """Request a reading that begins after this call, and return its number for `answer`."""
         with self._changed:
             if self._answered == self._asked:
                 self._waiting_since = clock.running()
@@ -55,7 +60,10 @@ class ReaderThread:
             return number
 
     def answer(self, number: int, deadline: float, order: ReadOrder) -> Gpu:
-        """That reading, or what is known of the GPU at `deadline`."""
+        """Wait for the reading with that number, and return it.
+
+        At `deadline`, return a recent reading instead, or else only the GPU's identity.
+        """
         with self._changed:
             while self._answered < number:
                 now = clock.running()

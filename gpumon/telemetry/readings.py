@@ -1,6 +1,6 @@
 """The snapshot and its parts. A field's name is its JSON name; what cannot be read is None.
 
-A field with a `Sensor` is checked, graphed, exported, imported, shown and judged by that alone.
+The `Sensor` on a field decides how it is validated, graphed, exported, imported, shown and judged.
 """
 
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ Real: TypeAlias = float | None
 Whole: TypeAlias = int | None
 Flag: TypeAlias = bool | None
 Use = Literal["free", "held", "busy"]
-# Instants and values.
+# Each sample is an instant and a value.
 Samples = tuple[tuple[float, float], ...]
 
 # Field metadata for what only has a meaning inside this process, and stays out of JSON.
@@ -67,24 +67,26 @@ class HostUse:
     workers_at_full_cpu: Annotated[Whole, Sensor("workers at full CPU", COUNT)] = None
     workers_cpu_percent: Annotated[Real, Sensor("workers' CPU", PERCENT, (0, 1e6))] = None
     workers_io_wait_percent: Annotated[Real, Sensor("workers' I/O wait", PERCENT)] = None
-    # To and from storage. Only its owner may read these.
+    # These count traffic to and from storage. Only the process's owner may read them.
     read_bytes_per_second: Annotated[Real, Sensor("read", BYTES_A_SECOND)] = None
     written_bytes_per_second: Annotated[Real, Sensor("written", BYTES_A_SECOND)] = None
-    # By its affinity and its cgroup's quota.
+    # The cores that its affinity and its cgroup's quota allow.
     usable_cores: Annotated[Whole, Sensor("usable cores", COUNT)] = None
-    # Of the quota's periods.
+    # The share of the quota's periods in which it was stopped.
     cpu_throttled_percent: Annotated[Real, Sensor("CPU throttled", PERCENT)] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Process:
+    """A process on a GPU. Most fields are None if its PID cannot be matched on this host."""
+
     pid: int
     user: str | None = None
     command: str | None = None
     memory_bytes: Annotated[Whole, Sensor("GPU memory", BYTES)] = None
     sm_percent: Annotated[Real, Sensor("SM share", PERCENT)] = None
     kind: Literal["compute", "graphics"] = "compute"
-    # Of one core.
+    # 100 is one whole core.
     cpu_percent: Annotated[Real, Sensor("CPU", PERCENT, (0, 1e6))] = None
     host_memory_bytes: Annotated[Whole, Sensor("RAM", BYTES)] = None
     started: datetime | None = None
@@ -96,7 +98,7 @@ class Process:
     job_id: str | None = None
     # For a child of `multiprocessing`, the command of the script that it works for.
     job_command: str | None = None
-    # Only for a GPU's main process.
+    # Only a GPU's main process has this.
     host_use: HostUse | None = None
     # With the PID, this tells the process from any other since boot.
     start_ticks: int | None = field(default=None, metadata=INTERNAL)
@@ -137,6 +139,8 @@ class Instance:
 
 @dataclass(frozen=True, slots=True)
 class Gpu:
+    """One GPU's identity and readings at one moment. What cannot be read is None."""
+
     index: int
     uuid: str | None = None
     name: str | None = None
@@ -373,7 +377,7 @@ class Gpu:
             ),
         ),
     ] = None
-    # Over the card's life.
+    # This is counted over the card's whole life.
     uncorrectable_remaps: Annotated[
         Whole,
         Sensor(
@@ -444,7 +448,7 @@ class Gpu:
             ),
         ),
     ] = None
-    # Only a check asks, as the driver has to read its flash.
+    # This is read only in a check, since the driver has to read the card's flash memory.
     inforom_corrupt: Annotated[
         Flag,
         Sensor(
@@ -461,21 +465,21 @@ class Gpu:
             ),
         ),
     ] = None
-    # Of a memory channel or a cluster of SMs.
+    # A memory channel or a cluster of SMs is waiting to be repaired.
     repair_pending: bool | None = None
     ecc_enabled: bool | None = None
     persistence_mode: bool | None = None
-    # To the temperature of its core or its memory at which the driver starts to lower the clock.
+    # How much hotter its core or its memory may get before the driver starts to lower the clock.
     throttle_margin_celsius: Annotated[
         Real, Sensor("margin to throttling|to throttling", CELSIUS, (-50, 150), line="Cooling")
     ] = None
-    # What the fabric's health mask holds against it: some of `problems.FABRIC_FAULTS`.
+    # The faults in the fabric's health mask, as keys of `problems.FABRIC_FAULTS`.
     fabric_faults: tuple[str, ...] = ()
     # How an AMD card is split into several devices, such as "CPX". None if it is whole.
     compute_partition: str | None = field(default=None, metadata=INTERNAL)
-    # Such as "10de:2330".
+    # The PCI vendor and device, such as "10de:2330".
     pci_device_id: str | None = None
-    # Of the bridge above it. `pcie_max_width` is often the card's own, whatever the slot.
+    # The lanes of the bridge above it. `pcie_max_width` is often the card's own, whatever the slot.
     pcie_slot_width: Annotated[Whole, Sensor("the slot's lanes", COUNT, (1, 32))] = None
     # The PCI addresses of the GPUs and NVSwitches at the other ends of its links.
     nvlink_peers: tuple[str, ...] = ()
@@ -528,15 +532,15 @@ class Gpu:
     # An AMD GPU's error counts outside its memory, by RAS block, such as "gfx" or "xgmi_wafl".
     block_corrected_errors: Mapping[str, int] = field(default_factory=dict)
     block_uncorrected_errors: Mapping[str, int] = field(default_factory=dict)
-    # Major and minor, of an NVIDIA GPU.
+    # An NVIDIA GPU's major and minor version.
     compute_capability: tuple[int, int] | None = field(default=None, metadata=INTERNAL)
     # It is powered down, and was not woken to be read.
     asleep: bool = field(default=False, metadata=INTERNAL)
-    # The driver was slow, and this is an earlier reading: it says nothing new of what lasts.
+    # The driver was slow, so this repeats an earlier reading and is no new evidence.
     repeated: bool = field(default=False, metadata=INTERNAL)
     # Each metric that the driver had been sampling by itself before the first reading.
     earlier: tuple[tuple[str, Samples], ...] = field(default=(), metadata=INTERNAL)
-    # Of its main process, for a while after they were sampled.
+    # Its main process's Python stacks, for a while after they were sampled.
     stacks: Stacks | None = None
     # The inference server that it works for. Two of its figures are repeated here for the graphs.
     server: Server | None = None
@@ -568,12 +572,15 @@ class Gpu:
         return Device.of(self.index, instance.index)
 
     def parts(self) -> "dict[Device, Gpu | Instance]":
-        """The GPU and its MIG instances, by device."""
-        return {self.device: self, **{self.instance_device(each): each for each in self.instances}}
+        """Return the GPU and its MIG instances, by device name."""
+        return {
+            self.device: self,
+            **{self.instance_device(instance): instance for instance in self.instances},
+        }
 
 
 def unaccounted_bytes(used: int | None, processes: tuple[Process, ...] | None) -> int | None:
-    """Used memory that no listed process holds; unknown if any one's memory is."""
+    """Return the used memory that no listed process holds, or None if any figure is unknown."""
     held = [process.memory_bytes for process in processes or ()]
     if used is None or processes is None or None in held:
         return None
@@ -582,6 +589,8 @@ def unaccounted_bytes(used: int | None, processes: tuple[Process, ...] | None) -
 
 @dataclass(frozen=True, slots=True)
 class Host:
+    """The readings of the host's CPU, memory, disks and network at one moment."""
+
     name: str
     cpu_name: str | None = None
     cpu_count: int | None = None
@@ -608,7 +617,7 @@ class Host:
     network_rx_bytes_per_second: Annotated[
         Real, Sensor("network in|in", BYTES_A_SECOND, metric=True, line="Network")
     ] = None
-    # RoCE too.
+    # These include RoCE traffic.
     infiniband_tx_bytes_per_second: Annotated[
         Real, Sensor("InfiniBand out|IB↑", BYTES_A_SECOND, series="infiniband_tx", metric=True)
     ] = None
@@ -619,6 +628,8 @@ class Host:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """The readings of a node's GPUs and its host at one moment."""
+
     time: datetime
     simulated: bool
     host: Host

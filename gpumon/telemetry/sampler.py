@@ -52,14 +52,17 @@ class Sampler:
         self._selection = selection
         self._host = HostReader()
         self._listeners: list[Callable[[Snapshot], object]] = []
-        self._telling = threading.Lock()
+        self._listeners_lock = threading.Lock()
         self._bursts: list[object] = []
         self._wake = threading.Event()
         self._closed = False
         self._pid = os.getpid()
 
     def settled_snapshot(self, on_wait: Callable[[str], None] = lambda why: None) -> Snapshot:
-        """One complete snapshot, for a command that can wait for a slow driver."""
+        """Wait for the driver to start, and return one complete snapshot.
+
+        `on_wait` is given a message if that takes long.
+        """
         started = self._source.wait_until_started
         if not clock.wait(started, _UNREMARKABLE_START_SECONDS):
             on_wait(str(problems.DRIVER_FAULTS["starting"]))
@@ -77,25 +80,34 @@ class Sampler:
     def look(
         self, cancel: threading.Event | None = None, depth: Depth = Depth.THOROUGH
     ) -> Inventory:
-        """Every GPU as it is this moment, selected or not. A silent one costs some seconds."""
+        """Read every GPU now, selected or not. A GPU that does not answer costs some seconds."""
         return self._read(ReadOrder(SILENCE_SECONDS + 0.1, cancel, depth))
 
     def listen(self, listener: Callable[[Snapshot], object]) -> None:
-        """`listener` is called on the sampler's thread, and must return quickly."""
+        """Have `listener` called with each snapshot.
+
+        It runs on the sampler's thread, and must return quickly.
+        """
         self._listeners.append(listener)
 
     @contextmanager
     def listening(self, listener: Callable[[Snapshot], object]) -> Iterator[None]:
-        """Once the block has ended, `listener` is neither running nor called again."""
+        """Listen within a block.
+
+        Once it has ended, `listener` is neither running nor called again.
+        """
         self.listen(listener)
         try:
             yield
         finally:
-            with self._telling:
+            with self._listeners_lock:
                 self._listeners.remove(listener)
 
     def stream(self, kept: int, wanted: Callable[[], bool] = lambda: True) -> Iterator[Snapshot]:
-        """Start, and give each snapshot. A slow reader gets the newest `kept`."""
+        """Start sampling, and yield snapshots while `wanted()` is true.
+
+        A slow reader gets only the newest `kept` of them.
+        """
         waiting, arrived = deque[Snapshot](maxlen=kept), threading.Event()
         self.listen(waiting.append)
         self.listen(lambda snapshot: arrived.set())
@@ -143,11 +155,11 @@ class Sampler:
 
     def _snapshot(self, inventory: Inventory) -> Snapshot:
         gpus, fault, code = inventory.gpus, inventory.fault, inventory.error_code
-        said = [str(problems.of_driver(fault, code))] if fault else []
+        messages = [str(problems.of_driver(fault, code))] if fault else []
         if self._selection and inventory.driver_state != "starting":
-            said += filter(None, [self._selection.complaint(gpus)])
+            messages += filter(None, [self._selection.complaint(gpus)])
             gpus = self._selection.keep(gpus)
-        said += (f"{gpu.label} {problems.of_gpu(gpu)}" for gpu in gpus if gpu.state != "ok")
+        messages += (f"{gpu.label} {problems.of_gpu(gpu)}" for gpu in gpus if gpu.state != "ok")
         host = self._host.read()
         return Snapshot(
             time=datetime.now(timezone.utc),
@@ -156,7 +168,7 @@ class Sampler:
             driver=inventory.driver,
             driver_state=inventory.driver_state,
             cuda_version=inventory.cuda_version,
-            problems=tuple(said),
+            problems=tuple(messages),
             driver_fault=fault,
             driver_error_code=code,
             gpus=tuple(with_use(_with_host_memory(gpu, host)) for gpu in gpus),
@@ -167,9 +179,9 @@ class Sampler:
         return min(self.interval, BURST_INTERVAL_SECONDS) if self._bursts else self.interval
 
     def _rest(self, until: float) -> bool:
-        """Whether it was woken early. A driver's silence is counted between samples too."""
+        """Sleep until the next sample is due, and return whether something woke it early."""
         while (left := until - time.monotonic()) > 0:
-            clock.running()
+            clock.running()  # Keeps that clock going, so that a driver's silence is still timed.
             if self._wake.wait(min(left, clock.LONGEST_WAIT_SECONDS)):
                 break
         return self._wake.is_set()
@@ -184,7 +196,7 @@ class Sampler:
             if self.latest is None:
                 self._host.wait_for_a_span()
             self.latest = snapshot = self._snapshot(inventory)
-            with self._telling:
+            with self._listeners_lock:
                 for listener in self._listeners:
                     listener(snapshot)
             starting = inventory.driver_state == "starting"
@@ -200,6 +212,7 @@ class Sampler:
 
 
 def _with_host_memory(gpu: Gpu, host: Host) -> Gpu:
+    """Give the host's memory figures to a GPU that shares that memory and reports none."""
     if not gpu.memory_shared or vendor_of(gpu).reports_shared_memory:
         return gpu
     used, total = host.memory_used_bytes, host.memory_total_bytes

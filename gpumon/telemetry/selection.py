@@ -14,7 +14,7 @@ _NAME = re.compile(r"(GPU|MIG)-[0-9a-f-]+|[0-9]{1,3}/[0-9]{1,2}", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Selection:
-    """Indices as nvidia-smi numbers them, and UUIDs or their beginnings."""
+    """The GPUs that a user chose, by nvidia-smi's index or by the start of a UUID."""
 
     items: tuple[int | str, ...]
 
@@ -34,18 +34,23 @@ class Selection:
         return cls(tuple(dict.fromkeys(items)))
 
     def keep(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-        """A GPU that is named only by some of its MIG instances keeps just those."""
+        """Return the selected GPUs.
+
+        One that is named only by some of its MIG instances keeps just those.
+        """
         kept = []
         for gpu in gpus:
             if any(is_named(gpu, item) for item in self.items):
                 kept.append(gpu)
             elif instances := _named_instances(gpu, self.items):
-                theirs = tuple(each for one in instances for each in one.processes or ())
+                theirs = tuple(
+                    process for instance in instances for process in instance.processes or ()
+                )
                 kept.append(replace(gpu, instances=instances, processes=gpu.processes and theirs))
         return tuple(kept)
 
     def complaint(self, gpus: Sequence[Gpu]) -> str | None:
-        """A sentence about the items that name none of `gpus`, if there are any."""
+        """Return an error message if some of the items name none of `gpus`."""
         missing = [str(item) for item in self.items if not Selection((item,)).keep(gpus)]
         if not missing:
             return None
@@ -56,6 +61,7 @@ class Selection:
 
 
 def is_named(gpu: Gpu, item: int | str) -> bool:
+    """Return whether an index, or the start of a UUID, names this GPU."""
     if isinstance(item, int):
         return gpu.index == item
     return gpu.uuid is not None and gpu.uuid.lower().startswith(item.lower())
@@ -64,8 +70,8 @@ def is_named(gpu: Gpu, item: int | str) -> bool:
 def _named_instances(gpu: Gpu, items: Sequence[int | str]) -> tuple[Instance, ...]:
     names = [item.lower() for item in items if isinstance(item, str)]
     return tuple(
-        each
-        for each in gpu.instances
-        if f"{gpu.index}/{each.index}" in names
-        or (each.uuid or "").lower().startswith(tuple(names))
+        instance
+        for instance in gpu.instances
+        if f"{gpu.index}/{instance.index}" in names
+        or (instance.uuid or "").lower().startswith(tuple(names))
     )

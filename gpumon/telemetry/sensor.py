@@ -1,4 +1,4 @@
-"""What the definition of a sensor holds. The sensors themselves are the fields in `readings`."""
+"""The types that define a sensor. The sensors themselves are the fields in `readings`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
@@ -11,10 +11,12 @@ _Number = TypeVar("_Number", int, float)
 
 
 class Unit(NamedTuple):
+    """How the values of one unit are shown, bounded and converted."""
+
     format: Callable[[Any], str]
     # Beyond these a reading cannot be true: WSL, vGPU and some drivers answer with junk.
     limits: tuple[float, float]
-    # On a graph's axis, and how much of the stored value makes one of it.
+    # The symbol on a graph's axis, and how much of the stored value makes one of that symbol.
     symbol: str = ""
     scale: float = 1
     # How much of it makes one of Prometheus's base unit.
@@ -55,7 +57,9 @@ class SensorAlarm(NamedTuple):
 
 
 class Sensor(NamedTuple):
-    # From the longest to the shortest, with | between.
+    """Describes one field of a reading to every view, export and rule."""
+
+    # Its labels from the longest to the shortest, with | between them.
     labels: str
     unit: Unit
     limits: tuple[float, float] | None = None
@@ -78,27 +82,29 @@ class Sensor(NamedTuple):
 
 @cache
 def sensors_of(kind: type) -> dict[str, Sensor]:
-    """By field."""
-    return {f.name: each for f in fields(kind) for each in getattr(f.type, "__metadata__", ())}
+    """Return the sensors of a dataclass such as `Gpu`, by field name."""
+    return {f.name: sensor for f in fields(kind) for sensor in getattr(f.type, "__metadata__", ())}
 
 
 @cache
 def series_of(kind: type) -> dict[str, str]:
-    """The field of each series."""
-    return {each.series: name for name, each in sensors_of(kind).items() if each.series}
+    """Return the field name of each of a dataclass's graphed series, by series name."""
+    return {sensor.series: name for name, sensor in sensors_of(kind).items() if sensor.series}
 
 
 @cache
 def limits_of(kind: type) -> dict[str, tuple[float, float]]:
-    return {name: each.limits or each.unit.limits for name, each in sensors_of(kind).items()}
+    """Return the lowest and highest believable value of each sensor, by field name."""
+    return {name: sensor.limits or sensor.unit.limits for name, sensor in sensors_of(kind).items()}
 
 
 def within(value: _Number | None, limits: tuple[float, float]) -> _Number | None:
+    """Return the value if it lies within the limits, and otherwise None."""
     return value if value is not None and limits[0] <= value <= limits[1] else None
 
 
 def plausible(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    """Fields of `kind`, with None for each reading that cannot be true."""
+    """Return values for the fields of `kind`, with None for each reading that cannot be true."""
     limits = limits_of(kind)
     kept = {k: within(v, limits[k]) if k in limits else v for k, v in values.items()}
     if "memory_total_bytes" in kept:

@@ -1,4 +1,4 @@
-"""Signalling a process, but only one that is provably the process on show."""
+"""Sends a signal to a process, but only if it is provably the one that the user was shown."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from gpumon.telemetry.readings import Process
 
 
 def refusal(process: Process) -> str | None:
+    """Return why the process must not be signalled from here, or None if it may be."""
     if process.start_ticks is None:
         return (
             f"PID {process.pid} cannot be matched to a process here: it is hidden, or the host's. "

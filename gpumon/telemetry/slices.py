@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import mul, sub
 from typing import NamedTuple
 
-# Below every reading.
+# Stands for a missing reading, since every real one is higher.
 _UNREAD = -1.0
 
 
@@ -24,19 +24,26 @@ class Extent(NamedTuple):
 
 
 def combined(extents: Iterable[Extent | None]) -> Extent | None:
-    if len(known := [each for each in extents if each]) < 2:
+    """Merge extents into one, weighting their means by their seconds."""
+    if len(known := [extent for extent in extents if extent]) < 2:
         return known[0] if known else None
     lows, means, highs, seconds = zip(*known, strict=True)
     return Extent(min(lows), sum(map(mul, means, seconds)) / sum(seconds), max(highs), sum(seconds))
 
 
 def power_of_two(at_least: float) -> float:
-    """Slices of such widths nest, so joining them again and again never smears a spike."""
+    """Round a width up to a power of two.
+
+    Slices of such widths nest, so joining them again and again never smears a spike.
+    """
     return 2.0 ** math.ceil(math.log2(at_least))
 
 
 class Slices:
-    """A series is one array of samples, or three: the lows, the means and the highs."""
+    """Several series over the same slices of time.
+
+    A series is one array of samples, or three: the lows, the means and the highs.
+    """
 
     def __init__(
         self, starts: Iterable[float] = (), ends: Iterable[float] = (), typecode: str = "d"
@@ -49,7 +56,10 @@ class Slices:
         return len(self.ends)
 
     def put(self, name: str, *parts: Sequence[float | None]) -> None:
-        """A series that was never read is left out."""
+        """Store a series, in which None is a missing reading.
+
+        A series without any reading is left out.
+        """
         try:
             self.series[name] = [array(self._typecode, part) for part in parts]  # type: ignore[arg-type]
         except TypeError:
@@ -75,6 +85,7 @@ class Slices:
         self.ends.extend(later.ends)
 
     def take_oldest(self, count: int) -> "Slices":
+        """Remove the oldest slices, and return them."""
         taken = Slices(self.starts[:count], self.ends[:count], self._typecode)
         del self.starts[:count], self.ends[:count]
         for name, parts in self.series.items():
@@ -129,12 +140,13 @@ class Slices:
 
 
 def _extent(parts: "list[array[float]]", group: slice, weights: list[float]) -> Extent | None:
+    """Return the lowest, mean and highest value of some slices, ignoring missing readings."""
     lows: Sequence[float] = parts[0][group]
     means: Sequence[float] = parts[len(parts) // 2][group]
     if (high := max(parts[-1][group])) < 0:
         return None
     if (low := min(lows)) < 0:
-        read = (each for each in zip(lows, means, weights, strict=True) if each[0] >= 0)
+        read = (row for row in zip(lows, means, weights, strict=True) if row[0] >= 0)
         lows, means, weights = map(list, zip(*read, (high, high, 0.0), strict=True))
         low = min(lows)
     seconds = sum(weights)

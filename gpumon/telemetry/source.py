@@ -12,6 +12,8 @@ SILENCE_SECONDS = 5.0
 
 
 class Depth(IntEnum):
+    """How much a reading includes. Each level includes those before it, and costs more."""
+
     # What changes slowly, such as error counts and link widths, may be a few seconds old.
     USUAL = 0
     # The energy counter is read each time, although it takes the driver 3 ms.
@@ -27,7 +29,7 @@ class Depth(IntEnum):
 class ReadOrder:
     """How to take one reading of every GPU."""
 
-    # Seconds after which it is over, whatever the driver does.
+    # The reading returns after this many seconds, whatever the driver does.
     patience: float
     cancel: threading.Event | None = None
     least: Depth = Depth.USUAL
@@ -40,7 +42,7 @@ class ReadOrder:
 
 @dataclass(frozen=True, slots=True)
 class Inventory:
-    """A source's share of a snapshot."""
+    """The driver's state and the GPUs' readings, from which a snapshot is made."""
 
     driver_state: DriverState
     driver: str | None = None

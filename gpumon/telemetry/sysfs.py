@@ -26,18 +26,18 @@ def read_int(path: Path) -> int | None:
 
 
 def read_counts(path: Path) -> dict[str, int]:
-    """A file with a name and a number on each line."""
-    found = re.findall(r"^(\w+):? +([0-9]+)", read_text(path) or "", re.MULTILINE)
-    return {name: int(number) for name, number in found}
+    """Read a file that has a name and a number on each line."""
+    pairs = re.findall(r"^(\w+):? +([0-9]+)", read_text(path) or "", re.MULTILINE)
+    return {name: int(number) for name, number in pairs}
 
 
 def root() -> Path:
-    """Where /sys and /proc are."""
+    """Return the folder that holds `sys` and `proc`, which is / except in tests."""
     return Path(os.environ.get(ROOT_VARIABLE, "/"))
 
 
 def infiniband_ports() -> list[Path]:
-    """RoCE ports too."""
+    """Return the sysfs folder of each InfiniBand and RoCE port."""
     try:
         return sorted(root().glob("sys/class/infiniband/*/ports/*"))
     except OSError:

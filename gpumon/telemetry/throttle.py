@@ -14,7 +14,7 @@ class Reason(NamedTuple):
 
     @property
     def unusual(self) -> bool:
-        """Whether a healthy card at its default settings is free of it."""
+        """Whether a healthy card at its default settings never reports this reason."""
         return self.severity != "normal" or self.name == "application_clocks"
 
 

@@ -13,17 +13,21 @@ ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
 class PciLocation(NamedTuple):
+    """Where a device sits in the PCIe tree."""
+
     numa_node: int | None = None
-    # From the CPU's own port down.
+    # The addresses of the bridges above it, starting at the CPU's own port.
     bridges: tuple[str, ...] = ()
 
     @property
     def switch(self) -> str | None:
-        """The upper port of the topmost switch above it."""
+        """The upper port of the topmost PCIe switch above the device, if there is one."""
         return self.bridges[1] if self.bridges[2:] else None
 
 
 class Distance(IntEnum):
+    """The closest connection between two devices, nearest first."""
+
     NVLINK = 0
     SWITCH = 1
     NUMA_NODE = 2
@@ -49,14 +53,15 @@ def slot_width(address: str | None) -> int | None:
 
 
 def over_pcie(one: PciLocation, other: PciLocation) -> Distance:
+    """Return how far apart two devices are if they do not use NVLink."""
     if one.switch and one.switch == other.switch:
         return Distance.SWITCH
     return Distance.NUMA_NODE if one.numa_node == other.numa_node else Distance.SOCKETS
 
 
 def share_nvlink(one: Gpu, other: Gpu) -> bool:
-    """Directly, or through an NVSwitch."""
-    switched = all(each.fabric_state == "ready" and each.nvlinks_up for each in (one, other))
+    """Return whether NVLink joins two GPUs, directly or through an NVSwitch."""
+    switched = all(gpu.fabric_state == "ready" and gpu.nvlinks_up for gpu in (one, other))
     # An A100 board reports no fabric, but its GPUs have the same switches for peers.
     return (
         switched
@@ -66,9 +71,12 @@ def share_nvlink(one: Gpu, other: Gpu) -> bool:
 
 
 def nvlink_groups(gpus: Sequence[Gpu]) -> list[list[Gpu]]:
+    """Return the groups of two or more GPUs that NVLink joins."""
     groups: list[list[Gpu]] = []
     for gpu in gpus:
-        group = next((each for each in groups if any(share_nvlink(gpu, g) for g in each)), None)
+        group = next(
+            (members for members in groups if any(share_nvlink(gpu, g) for g in members)), None
+        )
         if group is None:
             groups.append(group := [])
         group.append(gpu)

@@ -35,20 +35,23 @@ class Holder(NamedTuple):
 
 
 def holders(snapshot: Snapshot) -> Iterator[Holder]:
+    """Yield each process with the device that it is on, which under MIG is its instance."""
     for gpu in snapshot.gpus:
-        seen = set()
+        in_instances = set()
         for instance in gpu.instances:
             for process in instance.processes or ():
-                seen.add(process.pid)
+                in_instances.add(process.pid)
                 yield Holder(gpu.instance_device(instance), gpu, process)
         device = gpu.device
         yield from (
-            Holder(device, gpu, each) for each in gpu.processes or () if each.pid not in seen
+            Holder(device, gpu, process)
+            for process in gpu.processes or ()
+            if process.pid not in in_instances
         )
 
 
 class ProcessPast:
-    """Ten minutes of one process: small, since there may be a thousand."""
+    """The last ten minutes of one process's readings, kept small since there may be a thousand."""
 
     METRICS = ("memory", "utilization", "cpu")
     __slots__ = ("_born", "_rows", "active_at")
@@ -61,25 +64,28 @@ class ProcessPast:
     def add(self, instant: float, process: Process) -> None:
         rows, age = self._rows, instant - self._born
         values = (process.memory_bytes, process.sm_percent, process.cpu_percent)
-        rows.extend([age, *[math.nan if each is None else each for each in values]])
+        rows.extend([age, *[math.nan if value is None else value for value in values]])
         while age - rows[0] > PROCESS_PAST_SECONDS:
             del rows[:4]
 
     def columns(self, metric: str, bounds: Sequence[float]) -> list[Extent | None]:
+        """Return what one metric did between each two bounds. None is a gap."""
         ends = [self._born + age for age in self._rows[::4]]
         slices = Slices([*(end - 1 for end in ends[:1]), *ends[:-1]], ends)
         values = self._rows[1 + self.METRICS.index(metric) :: 4]
-        slices.put(metric, [None if math.isnan(each) else each for each in values])
+        slices.put(metric, [None if math.isnan(value) else value for value in values])
         return slices.columns(metric, bounds)
 
 
 def busy_while_pausing(snapshot: Snapshot, pauses: Callable[[Gpu], bool]) -> Snapshot:
-    """For words that people read, in which a GPU between two steps is not held idle."""
+    """Return the snapshot with pausing GPUs marked busy, so that their status does not flicker."""
     gpus = (replace(gpu, use="busy") if pauses(gpu) else gpu for gpu in snapshot.gpus)
     return replace(snapshot, gpus=tuple(gpus))
 
 
 class UsageWatch:
+    """Follows each process's readings, and for how long processes and GPUs have been idle."""
+
     def __init__(self) -> None:
         self.pasts: dict[Key, ProcessPast] = {}
         self._now = -math.inf
@@ -107,15 +113,16 @@ class UsageWatch:
                 past.active_at = now
 
     def held_seconds(self, gpu: Gpu) -> float:
+        """Return for how long the GPU has been occupied without any work."""
         return self._now - self._held_since.get(gpu.index, self._now)
 
     def pauses(self, gpu: Gpu) -> bool:
-        """Whether it is held, but was at work a moment ago."""
+        """Return whether the GPU has no work now, but had some a moment ago."""
         since = self._now - self._busy_at.get(gpu.index, -math.inf)
         return gpu.use == "held" and since < PAUSE_SECONDS
 
     def idle_seconds(self, holder: Holder) -> float | None:
-        """For how long it has held memory and run nothing, once that is worth saying."""
+        """Return for how long a process has held much memory and run nothing, if that is long."""
         process, past = holder.process, self.pasts.get(holder.key)
         if past is None or process.kind != "compute" or (process.memory_bytes or 0) < NOTABLE_BYTES:
             return None

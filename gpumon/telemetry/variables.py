@@ -10,7 +10,10 @@ Visibility = Literal["visible", "hidden", "unknown"]
 
 
 class DeviceVariables(Protocol):
-    """`gpus` is always all of this vendor's GPUs on the machine, in the order of their indices."""
+    """Reads and writes one vendor's variables, such as CUDA_VISIBLE_DEVICES.
+
+    `gpus` is always all of this vendor's GPUs on the machine, in the order of their indices.
+    """
 
     names: tuple[str, ...]
     # Programs that need indices on this vendor's GPUs, though not on every vendor's.

@@ -68,6 +68,11 @@ def test_many_nodes_end_in_a_short_list():
     )
 
 
+def test_gpus_that_are_equally_slow_share_a_row():
+    text = comparison_text(compared(report("n1", (700,) * 6), report("n2", (350, 350))))
+    assert "Each of GPUs 0,1 is 50% under the others of its model" in text
+
+
 def test_what_holds_for_several_gpus_is_said_once():
     hot = [Finding("temperature", gpu, "warn", f"GPU {gpu} is hot.") for gpu in (0, 1)]
     text = comparison_text(compared(report("n1", findings=hot, verdict="warn")))

@@ -21,7 +21,7 @@ _REPEATING_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")
 
 
 class ServerError(Exception):
-    """Its text follows the server's name in a sentence."""
+    """A server could not be read. The text follows the server's name in a sentence."""
 
 
 class NoFiguresError(ServerError):
@@ -68,6 +68,7 @@ def fetch(url: str) -> str:
 
 
 def _read_metrics(kind: ServerKind, text: str) -> ServerPage:
+    """Take a server's figures from Prometheus text, combining those of its engines."""
     from prometheus_client.parser import text_string_to_metric_families
 
     wanted = tuple(name for names in kind.metrics.values() for name in names)
@@ -95,6 +96,7 @@ def _read_metrics(kind: ServerKind, text: str) -> ServerPage:
 
 
 def _read_loaded_models(text: str) -> ServerPage:
+    """Take the models, and their share on the CPU, from Ollama's list of loaded models."""
     models = json.loads(text)["models"] or []
     shares = [100 - 100 * m.get("size_vram", 0) / m["size"] for m in models if m.get("size")]
     figures = {"on_cpu": round(max(shares), 1)} if shares and 0 <= max(shares) <= 100 else {}
@@ -102,6 +104,7 @@ def _read_loaded_models(text: str) -> ServerPage:
 
 
 def parse(kind: ServerKind, text: str) -> ServerPage:
+    """Return the figures on a server's page, or raise `NoFiguresError`."""
     try:
         page = _read_metrics(kind, text) if kind.metrics else _read_loaded_models(text)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):

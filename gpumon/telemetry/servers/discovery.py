@@ -20,7 +20,7 @@ _MODEL = re.compile(r"(?:vllm serve|--model(?:-path)?|-m|-hf)[= ]([^-\s]\S*)")
 class ServerProcess(NamedTuple):
     kind: ServerKind
     pid: int
-    # As its command line names it.
+    # The model that its command line names.
     model: str | None
 
 

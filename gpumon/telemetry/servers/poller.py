@@ -14,7 +14,7 @@ _ASKING_SECONDS = 5.0
 
 
 class ServerPoller:
-    """One server, at a given address or at the one where its process is found to listen."""
+    """Polls one server, at a given address or at the one where its process listens."""
 
     def __init__(self, process: ServerProcess | None, url: str | None = None) -> None:
         self.latest = Server(process.kind.name, process.model) if process else None
@@ -55,6 +55,7 @@ class ServerPoller:
             self.latest = self._rates.add(page._replace(model=page.model or model), clock.now())
 
     def _recognise(self, text: str) -> client.ServerPage:
+        """Parse the page as the first kind of server that fits it, and remember that kind."""
         *others, last = (kind for kind in self._kinds if kind.path == self._kinds[0].path)
         for kind in others:
             with suppress(client.NoFiguresError):

@@ -17,6 +17,7 @@ class ServerRates:
         self._progress_at = 0.0
 
     def add(self, page: ServerPage, now: float) -> Server:
+        """Take the newest page, and return the server's figures with their recent rates."""
         figures, pages = page.figures, self._pages
         last = pages[-1][1] if pages else {}
         has_requests = bool(figures.get("running") or figures.get("waiting"))

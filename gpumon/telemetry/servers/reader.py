@@ -21,54 +21,60 @@ class ServerReader:
         self._is_started = False
         self._given: ServerPoller | None = None
         # By a GPU process's PID and start: when it was looked at, and the server that it is in.
-        self._found: dict[tuple[int, int | None], tuple[float, ServerProcess | None]] = {}
-        self._clients: dict[ServerProcess, ServerPoller] = {}
+        self._searches: dict[tuple[int, int | None], tuple[float, ServerProcess | None]] = {}
+        self._pollers: dict[ServerProcess, ServerPoller] = {}
 
     def start(self) -> None:
-        """Only commands that show a server's figures ask for them."""
+        """Begin to ask servers. Only commands that show a server's figures call this."""
         self._is_started = True
 
     def ask(self, url: str) -> None:
-        """Ask this server too. It is taken for the one job that can be meant."""
+        """Also ask the server at this URL, if there is only one job that it can belong to."""
         self._given = ServerPoller(
             None, url.removesuffix("/").removesuffix("/metrics").removesuffix("/v1")
         )
 
     def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-        """Never waits."""
+        """Return the GPUs with their servers' latest figures, without waiting for any server."""
         if not (self.is_enabled and self._is_started):
             return tuple(gpus)
         jobs = by_job(gpus)
         mains = [main_process(job[0]) or UNSEEN_PROCESS for job in jobs]
         servers = self._servers_of(mains)
-        self._clients = {s: self._clients.get(s) or ServerPoller(s) for s in servers if s}
-        clients = [self._clients[server] if server else None for server in servers]
+        self._pollers = {s: self._pollers.get(s) or ServerPoller(s) for s in servers if s}
+        pollers = [self._pollers[server] if server else None for server in servers]
         if self._given:
-            unreached = [i for i, own in enumerate(clients) if own and not own.is_reachable]
-            meant = unreached or [i for i, own in enumerate(clients) if own] or range(len(jobs))
+            unreached = [
+                i for i, poller in enumerate(pollers) if poller and not poller.is_reachable
+            ]
+            meant = (
+                unreached or [i for i, poller in enumerate(pollers) if poller] or range(len(jobs))
+            )
             if len(meant) == 1:
-                clients[meant[0]] = self._given
+                pollers[meant[0]] = self._given
         latest: dict[int, Server | None] = {}
-        for job, own in zip(jobs, clients, strict=True):
-            if own:
-                own.ask_if_due()
-                latest |= {gpu.index: own.latest for gpu in job}
+        for job, poller in zip(jobs, pollers, strict=True):
+            if poller:
+                poller.ask_if_due()
+                latest |= {gpu.index: poller.latest for gpu in job}
         return tuple(with_server(gpu, latest.get(gpu.index)) for gpu in gpus)
 
     def _servers_of(self, processes: Sequence[Process]) -> list[ServerProcess | None]:
+        """Return each process's server as far as it is known, and start any search that is due."""
+
         def look(key: tuple[int, int | None], now: float) -> None:
-            self._found[key] = now, find_server(key[0])
+            self._searches[key] = now, find_server(key[0])
 
         keys, now = [(process.pid, process.start_ticks) for process in processes], clock.now()
-        for key in list(self._found.keys() - set(keys)):
-            del self._found[key]
+        for key in list(self._searches.keys() - set(keys)):
+            del self._searches[key]
         for key in keys:
-            looked_at, server = self._found.get(key, (-_LOOKING_SECONDS, None))
+            looked_at, server = self._searches.get(key, (-_LOOKING_SECONDS, None))
             if key[1] is not None and server is None and now - looked_at >= _LOOKING_SECONDS:
                 # On a thread, since reading a command can block.
-                self._found[key] = now, None
+                self._searches[key] = now, None
                 threading.Thread(target=look, args=(key, now), daemon=True).start()
-        return [self._found.get(key, (0, None))[1] for key in keys]
+        return [self._searches.get(key, (0, None))[1] for key in keys]
 
 
 def with_server(gpu: Gpu, server: Server | None) -> Gpu:

@@ -34,6 +34,7 @@ def _is_own(frame: Frame) -> bool:
 
 
 def _activity(stack: Stack, is_asleep: bool) -> Activity:
+    """Return what a stack shows the process to be doing, such as loading or saving."""
     names = "\n".join(f"{frame.file}:{frame.function}" for frame in stack)
     for activity, pattern in _ACTIVITIES.items():
         if pattern.search(names):
@@ -46,6 +47,7 @@ def _activity(stack: Stack, is_asleep: bool) -> Activity:
 
 
 def _from_first_own(stack: Stack) -> Stack:
+    """Return the stack from its outermost frame of the user's own code on."""
     return next((stack[i:] for i, frame in enumerate(stack) if _is_own(frame)), ())
 
 

@@ -32,7 +32,7 @@ Stack = tuple[Frame, ...]
 
 
 class UnreadableStacksError(Exception):
-    """Its text says why, and what would help."""
+    """A process's stacks could not be read. The text says why, and what would help."""
 
 
 def _program() -> str | None:
@@ -63,6 +63,7 @@ def _wait_words(pid: int) -> str:
 
 
 def _refusal(pid: int, program: str) -> str:
+    """Return the message for a process that gpumon may not trace, with the remedy."""
     scope = read_text(Path("/proc/sys/kernel/yama/ptrace_scope"))
     if scope == "3":
         remedy = "This machine forbids that to everyone (kernel.yama.ptrace_scope is 3)."

@@ -76,7 +76,7 @@ class StackReader:
             self._request = pids, oldest_seconds
 
     def attach(self, gpus: Sequence[Gpu]) -> tuple[Gpu, ...]:
-        """Never waits."""
+        """Start any requested sampling, and return the GPUs with the stacks read so far."""
         (wanted, oldest), self._request, now = self._request, ((), 0), clock.now()
         if wanted == () and not self._readings:
             return tuple(gpus)
