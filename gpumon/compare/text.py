@@ -107,9 +107,8 @@ def _finding_rows(findings: Sequence[Finding]) -> list[list[str]]:
     for finding in sorted(findings, key=lambda finding: finding.level != "fail"):
         advice = "(Accepted.)" if finding.accepted else finding.advice or ""
         text = f"{finding.predicate or finding.message} {advice}".strip()
-        alike.setdefault((finding.level, text, bool(finding.predicate)), []).append(
-            str(finding.gpu)
-        )
+        key = finding.level, text, bool(finding.predicate)
+        alike.setdefault(key, []).append(str(finding.gpu))
     rows = []
     for (level, text, needs_subject), gpus in alike.items():
         subject = f"Each of GPUs {','.join(gpus)} " if gpus[1:] else f"GPU {gpus[0]} "

@@ -81,13 +81,9 @@ def _work_rate(window: GpuWindow, like: GpuWindow) -> float:
     """
     if (like.tensor or 0) >= 1:
         return (window.tensor or 0) * (window.clock or 1)
-    return (
-        window.dram
-        if like.dram
-        else window.memory_busy
-        if like.memory_busy
-        else window.power_percent
-    ) or 0
+    if like.dram:
+        return window.dram or 0
+    return (window.memory_busy if like.memory_busy else window.power_percent) or 0
 
 
 def _may_be_waited_for(slow: GpuWindow, others: Sequence[GpuWindow]) -> bool:
