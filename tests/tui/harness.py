@@ -45,7 +45,9 @@ def still_dashboard(gpus=8, simulated=False, read_only=False, **changes):
 def add_burst(board, device="gpu0"):
     device = Device(device)
     iterations = tuple(Iteration(5e13, 0.08 + i % 3 / 1000, 690, 1755, 70, ()) for i in range(10))
-    result = Result("gemm", "bf16", device, "ok", "TFLOP/s", MOMENT, iterations=iterations)
+    # The panel shows a result's age by the real clock, so a fixed date would change the screen.
+    time = datetime.now(timezone.utc) - timedelta(days=2)
+    result = Result("gemm", "bf16", device, "ok", "TFLOP/s", time, iterations=iterations)
     result = statistics.with_conditions(statistics.with_figure(result))
     result = replace(result, verified=True, percent_of_peak=62.5, parameters={"size": 8192})
     spans = {device: Span(1134, 1138)}
