@@ -153,7 +153,7 @@ def _outcome(summary: Summary) -> list[str]:
     worst = sorted(alarms, key=lambda event: event.event != "fault")[:_MOST_EVENTS]
     lines += [event_line(event) for event in sorted(worst, key=lambda event: event.time)]
     if left := len(alarms) - len(worst):
-        lines.append(f"{counted(left, 'more event')} are in the JSON, and in the replay.")
+        lines.append(f"The JSON and the replay have {counted(left, 'more event')}.")
     return lines if alarms or not summary.gpus else [*lines, "There was no warning or fault."]
 
 

@@ -9,9 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gpumon.errors import GpumonError
+from gpumon.observer.events import Event
 from gpumon.recording import blocks, lines, reader
 from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
+from gpumon.recording.summary import Summary, summary_text
 from gpumon.telemetry import history
 from gpumon.telemetry.readings import Gpu
 from tests.promises.test_promises import STORED
@@ -242,3 +244,11 @@ def test_a_burst_is_kept_in_the_digest_of_its_block(tmp_path):
     burst = next(line for line in stored if b'"kind": "result"' in line)
     summary = summary_of(write(tmp_path / "a.jsonl", [*job(1), burst, *job(30)]))
     assert (summary["samples"], len(summary["results"])) == (31, 1)
+
+
+def test_the_summary_counts_the_events_that_it_leaves_out():
+    summary = Summary()
+    summary.events = [Event(snapshot(0).time, "fault", "fail", (0,), None, "Lost.")] * 31
+    text = summary_text(summary)
+    assert text.count("Lost.") == 30
+    assert "The JSON and the replay have 1 more event." in text

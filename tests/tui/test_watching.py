@@ -246,3 +246,12 @@ async def test_the_title_holds_still_through_a_pause_and_then_counts_the_gpu_as_
                 app.redraw()
                 titles[second] = (await drawn(app, pilot)).splitlines()[0]
     assert "2 of 2 GPUs busy" in titles[3] and "1 of 2 GPUs busy, 1 held" in titles[12]
+
+
+async def test_a_click_on_the_first_cell_of_the_series_list_chooses_its_series():
+    app = still_dashboard()
+    async with app.run_test(size=(80, 24)) as pilot:
+        await pilot.press("s")
+        await pilot.click("_SeriesList", offset=(1, 1))
+        await pilot.pause()
+        assert app.board.graphs == ("memory", "power")

@@ -20,6 +20,7 @@ from gpumon.tui.render.lines import (
     bars,
     fit,
     fit_line,
+    highlighted,
     metered,
     share,
     with_background,
@@ -149,9 +150,7 @@ class NodeTable(FleetCanvas, Rows, can_focus=True):
         lines = [_header(columns, nodes.order)]
         for place in range(self._first, self._first + room):
             line = _row(nodes.rows[place], columns, selected := place == nodes.place)
-            lines.append(
-                with_background(fit_line(line, width), "on-selected") if selected else line
-            )
+            lines.append(highlighted(line, width) if selected else line)
         return [*lines, self._out_of_view()] if scrolls else lines
 
     def _out_of_view(self) -> Line:

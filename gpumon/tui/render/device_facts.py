@@ -1,10 +1,15 @@
 """A device's readings that have no graph, in words."""
 
+import math
+
 from gpumon import units
+from gpumon.strings import printable
 from gpumon.telemetry.readings import Gpu, Host, Instance
 from gpumon.telemetry.sensor import sensors_of
+from gpumon.tui.render.lines import Line, fit
 
 Fact = tuple[str, str]
+_LABEL_WIDTH, _NARROWEST_COLUMN = 8, 39
 
 
 def _pcie(generation: int | None, width: int | None) -> str:
@@ -72,3 +77,14 @@ def gpu_facts(gpu: Gpu, part: Gpu | Instance, host: Host) -> list[Fact]:
 
 def host_facts(host: Host) -> list[Fact]:
     return _facts(host, Cores=units.count(host.cpu_count), **_infiniband(host))
+
+
+def fact_lines(facts: list[Fact], width: int) -> list[Line]:
+    """Lay labelled values out in as many columns as fit."""
+    columns = max(1, min(3, width // _NARROWEST_COLUMN if width < 90 else width // 50))
+    rows = max(1, math.ceil(len(facts) / columns))
+    lines: list[Line] = [[] for _ in range(rows)]
+    for place, (label, value) in enumerate(facts):
+        shown = fit(printable(value), width // columns - _LABEL_WIDTH - 1)
+        lines[place % rows] += [(f" {fit(label, _LABEL_WIDTH)}", "quiet"), (shown, "normal")]
+    return lines

@@ -94,8 +94,6 @@ def gpu_bars(
     upright: Line = []
     for entry in entries:
         bar = bars([share(entry.mean, top)])[0].replace(" ", units.DASH)
-        upright += [
-            (entry.mark + entry.number, entry.ink if entry.flag else "quiet"),
-            (bar, entry.ink),
-        ]
+        label_ink = entry.ink if entry.flag else "quiet"
+        upright += [(entry.mark + entry.number, label_ink), (bar, entry.ink)]
     return [upright, *notes]

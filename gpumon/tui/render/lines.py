@@ -70,6 +70,11 @@ def with_background(line: Line, ground: str) -> Line:
     return [(text, ink if " on-" in ink else f"{ink} {ground}") for text, ink in line]
 
 
+def highlighted(line: Line, width: int) -> Line:
+    """Draw a line as the selected row, with its background across the whole width."""
+    return with_background(fit_line(line, width), "on-selected")
+
+
 def share(value: float | None, whole: float | None) -> float | None:
     """Return `value` as a fraction of `whole` from 0 to 1, or None if either is unknown."""
     return max(0.0, min(1.0, value / whole)) if value is not None and whole else None
@@ -93,9 +98,7 @@ def metered(gap: str, cells: int, text: str, width: int, fraction: float | None,
 def bars(fractions: Sequence[float | None], rows: int = 1, tallest: int = 8) -> list[str]:
     """Draw an upright bar for each fraction, top row first. Zero shows, and None is blank."""
     eighths = 8 * (rows - 1) + tallest
-    heights = [
-        0 if fraction is None else max(1, round(fraction * eighths)) for fraction in fractions
-    ]
+    heights = [0 if value is None else max(1, round(value * eighths)) for value in fractions]
     return [
         "".join(_BLOCKS[min(8, max(0, height - 8 * row))] for height in heights)
         for row in reversed(range(rows))

@@ -23,21 +23,14 @@ def conditions(result: Result) -> list[Line]:
     return parts
 
 
-def figure(
-    result: Result,
-    width: int,
-    ink: str = "accent bold",
-    name_width: int = 5,
-    label: str | None = None,
-) -> list[Line]:
+def figure(result: Result, width: int, name_width: int) -> list[Line]:
     """Return a result's name and speed, followed by its comparisons, as parts of a line."""
-    label = (result.variant or result.benchmark) if label is None else label
-    name = (label.ljust(name_width) + " ", "normal")
+    name = ((result.variant or result.benchmark).ljust(name_width) + " ", "normal")
     if result.status != "ok":
         return [[name, (result.status, status_ink(result))]]
     rate = units.rate(result.mean, result.unit)
     mark = (" correct" if result.verified and width >= 52 else "", "quiet")
-    parts = [[name, (rate, ink), (f" {figures.spread(result)}", "normal"), mark]]
+    parts = [[name, (rate, "accent bold"), (f" {figures.spread(result)}", "normal"), mark]]
     if result.percent_of_peak is not None:
         parts.append([(figures.of_peak(result), "normal")])
     for text, level in figures.standings(result):

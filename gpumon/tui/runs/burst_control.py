@@ -173,10 +173,8 @@ class BurstControl:
         request = name, choices, devices = self._queue.pop(0)
         record = BurstRecord(name, devices)
         # Show the graphs that the burst will move.
-        if not record.covers(self._board.selected) and BENCHMARKS[name].scope not in (
-            "host",
-            "disk",
-        ):
+        is_on_host = BENCHMARKS[name].scope in ("host", "disk")
+        if not is_on_host and not record.covers(self._board.selected):
             self._board.select(devices[0])
         targets = targets_named(devices, node, devices if engine.force else self._agreed)
         must_ask = not (engine.force or self._asked >= set(devices))
@@ -224,11 +222,8 @@ class BurstControl:
         if isinstance(record, CheckRecord):
             return
         self.on_result(record, result)
-        if (
-            result.status == "failed"
-            and result.reason
-            and result.reason not in self._reported_reasons
-        ):
-            self._reported_reasons.add(result.reason)
+        reason = result.reason
+        if result.status == "failed" and reason and reason not in self._reported_reasons:
+            self._reported_reasons.add(reason)
             title = f"{result.benchmark} failed on {result.device.label}"
-            self._app.notify(printable(result.reason), title=title, severity="error", markup=False)
+            self._app.notify(printable(reason), title=title, severity="error", markup=False)

@@ -20,13 +20,7 @@ from gpumon.tui.runs.engine import targets_named
 from gpumon.tui.screens.export import ExportScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.burst_panel import MENUS
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.suite import ENTRIES, EntryList, EntryView
-from gpumon.tui.widgets.title import TitleBar
-
-
-class _List(EntryList, can_focus=True):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "screen.run", "Run")]
 
 
 class BenchmarksScreen(ExportScreen):
@@ -66,7 +60,7 @@ class BenchmarksScreen(ExportScreen):
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
-        self._list = _List(board, id="entries")
+        self._list = EntryList(board, id="entries")
         self._list.border_title = "Benchmarks"
         self._view = EntryView(board, id="entry")
         menus = {**MENUS, "sweep": [("sweep on", True), ("sweep off", False)]}
@@ -78,8 +72,7 @@ class BenchmarksScreen(ExportScreen):
             placeholder="directory (default: here)", compact=True, id="directory"
         )
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield Horizontal(self._list, self._view, id="halves")
         with Horizontal(classes="choices"):
             yield Button("Run", compact=True, action="screen.run")
@@ -87,7 +80,6 @@ class BenchmarksScreen(ExportScreen):
             yield Button("Next device", compact=True, action="screen.next_device")
             yield from self._selects.values()
             yield self._directory
-        yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         self.app.bursts.warm_up()
@@ -146,10 +138,6 @@ class BenchmarksScreen(ExportScreen):
 
     def action_toggle_sweep(self) -> None:
         self._selects["sweep"].value = not self._selects["sweep"].value
-
-    def action_toggle_all(self) -> None:
-        self.board.all_gpus = not self.board.all_gpus
-        self.redraw()
 
     def action_move(self, steps: int) -> None:
         self._list.place = max(0, min(len(ENTRIES) - 1, self._list.place + steps))

@@ -21,9 +21,7 @@ from gpumon.tui.render.prose import paragraph
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.state.bursts import CheckRecord
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 _BURN_IN_SECONDS = 600.0
 
@@ -38,7 +36,6 @@ def _notify_of_result(app: MonitorApp, record: CheckRecord) -> None:
 
 class CheckScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
-    DEFAULT_CSS = "CheckScreen VerticalScroll { scrollbar-size-vertical: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "cancel", "Cancel"),
         Binding("escape", "back", "Back"),
@@ -55,11 +52,9 @@ class CheckScreen(BoardScreen):
         self._was_running = False
         self._written: tuple[CheckRecord, int, list[Line]] | None = None
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield TextBlock(self.board, self._banner)
         yield VerticalScroll(TextBlock(self.board, self._body))
-        yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         if self.board.latest_check is None and not self.app.bursts.refusal():

@@ -8,31 +8,28 @@ from textual.binding import BindingType
 from gpumon import units
 from gpumon.strings import printable
 from gpumon.tui.render import metrics
-from gpumon.tui.render.device_facts import Fact, gpu_facts, host_facts
+from gpumon.tui.render.device_facts import Fact, fact_lines, gpu_facts, host_facts
 from gpumon.tui.render.device_status import remarks
 from gpumon.tui.render.graph import GraphSpec
 from gpumon.tui.render.lines import Line, as_many_as_fit
 from gpumon.tui.screens.timeline import BACK, TIME_BINDINGS, TimelineScreen
-from gpumon.tui.widgets.canvas import Canvas
-from gpumon.tui.widgets.facts import Facts
 from gpumon.tui.widgets.graphs import Graphs, Grid
-from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.title import TitleBar
+from gpumon.tui.widgets.text_block import TextBlock
 
-_SHOWN_ELSEWHERE = (
-    metrics.UTILIZATION,
-    metrics.MEMORY,
-    metrics.POWER,
-    metrics.CLOCK,
-    metrics.ALL["tokens"],
-    metrics.ALL["requests_waiting"],
-)
-_GRAPHS = [m for m in metrics.ALL.values() if m not in _SHOWN_ELSEWHERE and not m.is_of_host]
+_SHOWN_ELSEWHERE = ("utilization", "memory", "power", "clock", "tokens", "requests_waiting")
+_GRAPHS = [m for m in metrics.ALL.values() if m.name not in _SHOWN_ELSEWHERE and not m.is_of_host]
 _CLOCK_TITLES = ["SM clock, and throttling: ░ a limit, ▒ heat, █ a fault", *metrics.CLOCK.titles]
 
 
-class _Heading(Canvas):
-    def paint(self, width: int, height: int) -> list[Line]:
+class DetailsScreen(TimelineScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [*TIME_BINDINGS, *BACK]
+
+    def compose_body(self) -> ComposeResult:
+        yield TextBlock(self.board, self._heading)
+        yield TextBlock(self.board, lambda width: fact_lines(self._facts(), width))
+        yield Graphs(self.board, self._graphs)
+
+    def _heading(self, width: int) -> list[Line]:
         gpu, snapshot = self.board.selected_gpu, self.board.snapshot
         if gpu is None:
             name = snapshot and snapshot.host.cpu_name
@@ -43,18 +40,6 @@ class _Heading(Canvas):
             [(printable(gpu.uuid or ""), "quiet")],
         ]
         return [as_many_as_fit(parts, width)]
-
-
-class DetailsScreen(TimelineScreen):
-    BINDINGS: ClassVar[list[BindingType]] = [*TIME_BINDINGS, *BACK]
-    DEFAULT_CSS = "DetailsScreen _Heading, DetailsScreen Facts { height: 1; }"
-
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
-        yield _Heading(self.board)
-        yield Facts(self.board, self._facts)
-        yield Graphs(self.board, self._graphs)
-        yield KeyBar(self.board)
 
     def _facts(self) -> list[Fact]:
         if (snapshot := self.board.snapshot) is None:

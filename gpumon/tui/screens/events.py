@@ -12,9 +12,7 @@ from gpumon.report.check import sections
 from gpumon.tui.render.lines import Line
 from gpumon.tui.render.prose import LOOKS, advised, heading, paragraph
 from gpumon.tui.screens.base import BoardScreen
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 
 def _event_lines(event: Event, width: int) -> list[Line]:
@@ -33,28 +31,23 @@ def _log_lines(events: tuple[Event, ...], width: int) -> list[Line]:
 
 class EventsScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
-    DEFAULT_CSS = "EventsScreen VerticalScroll { scrollbar-size-vertical: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,e", "app.pop_screen", "Back"),
         Binding("c", "app.show('check')", "Check"),
     ]
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield VerticalScroll(TextBlock(self.board, self._write))
-        yield KeyBar(self.board)
 
     def _write(self, width: int) -> list[Line]:
-        health = self.board.observer
+        board = self.board
         lines = heading("Now")
-        for finding in sections.merged(health.findings):
+        for finding in sections.merged(board.observer.findings):
             mark, ink = LOOKS[finding.level]
             lead = [(f" {mark} {finding.level.upper()}  ", f"{ink} bold")]
             lines += advised(lead, finding.message, finding.advice, width)
-        if not health.findings:
-            calm = (
-                "The sensors show no warning." if self.board.gpus else "There is no GPU to watch."
-            )
-            lines.append([(f" {calm}", "quiet")])
-        log = _log_lines(tuple(self.board.events), width) or [[(" None so far.", "quiet")]]
+        if not board.observer.findings:
+            text = "The sensors show no warning." if board.gpus else "There is no GPU to watch."
+            lines.append([(f" {text}", "quiet")])
+        log = _log_lines(tuple(board.events), width) or [[(" None so far.", "quiet")]]
         return [*lines, *heading("Events, newest first"), *log]

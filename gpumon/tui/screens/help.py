@@ -9,19 +9,14 @@ from textual.containers import VerticalScroll
 from textual.widgets import Static
 
 from gpumon.tui.screens.base import BoardScreen
-from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.title import TitleBar
 
 
 class HelpScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape", "app.pop_screen", "Back"),
-        Binding("question_mark", "app.pop_screen", show=False),
+        Binding("escape,question_mark", "app.pop_screen", "Back")
     ]
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         text = Path(__file__).with_name("help.txt").read_text(encoding="utf-8")
         yield VerticalScroll(Static(text), id="help")
-        yield KeyBar(self.board)

@@ -11,11 +11,10 @@ from gpumon.health.baseline_store import BaselineStore, cpu_id
 from gpumon.report.trends import plotted, table, title
 from gpumon.telemetry.device import CPU
 from gpumon.telemetry.readings import Host
-from gpumon.tui.render.lines import Line, fit_line, with_background
+from gpumon.tui.render.lines import Line, highlighted
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Canvas
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.title import TitleBar
 
 _TALLEST_PLOT = 20
@@ -37,13 +36,9 @@ class _Trends(Canvas):
             [(f"  {header}", "quiet")],
         ]
         for place, row in list(enumerate(rows))[first : first + room]:
-            line = [(f" {'›' if place == self.place else ' '}{row}", "normal")]
-            line = [(line[0][0], "warning")] if stored.trends[place].faded else line
-            lines.append(
-                with_background(fit_line(line, width), "on-selected")
-                if place == self.place
-                else line
-            )
+            ink = "warning" if stored.trends[place].faded else "normal"
+            line = [(f" {'›' if place == self.place else ' '}{row}", ink)]
+            lines.append(highlighted(line, width) if place == self.place else line)
         tall = max(3, min(_TALLEST_PLOT, height - len(lines) - 7))
         drawn = plotted(stored.trends[self.place], width - 2, tall)
         return [*lines, [], *([(f" {row}", "accent" if "│" in row else "normal")] for row in drawn)]
@@ -60,28 +55,25 @@ class HistoryScreen(BoardScreen):
 
     def __init__(self, board: Board) -> None:
         super().__init__(board)
-        self._title, self._trends = TitleBar(board), _Trends(board)
+        self._trends = _Trends(board)
 
-    def compose(self) -> ComposeResult:
-        yield self._title
+    def compose_body(self) -> ComposeResult:
         yield self._trends
-        yield KeyBar(self.board)
 
     async def on_mount(self) -> None:  # type: ignore[override]
         await self.action_device(0)
 
     def update_widgets(self) -> None:
         """Redraw only the title, since the stored figures do not change with a sample."""
-        self._title.redraw()
+        self.query_one(TitleBar).redraw()
 
     async def action_device(self, steps: int) -> None:
         self.board.move_selection(steps)
         device = CPU if self.board.simulated else self.board.selected
         reading, view = self.board.readings.get(device), self._trends
         owner = cpu_id() if reading is None or isinstance(reading, Host) else reading.uuid
-        view.stored = await asyncio.to_thread(
-            trends.of_device, BaselineStore.of_user().path_of(owner)
-        )
+        path = BaselineStore.of_user().path_of(owner)
+        view.stored = await asyncio.to_thread(trends.of_device, path)
         view.label, view.place = device.label, 0
         view.redraw()
 

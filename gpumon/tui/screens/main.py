@@ -16,9 +16,8 @@ from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.burst_panel import BurstPanel
 from gpumon.tui.widgets.devices import DeviceTable
 from gpumon.tui.widgets.graphs import Graphs, Grid, arrange
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.processes import ProcessTable, notes
-from gpumon.tui.widgets.title import Notices, TitleBar, notice_lines
+from gpumon.tui.widgets.title import Notices, notice_lines
 
 # How long the panels stay open after a burst.
 _RESULT_SECONDS = 60
@@ -66,14 +65,12 @@ class MainScreen(TimelineScreen, ProcessActions):
         self._dismissed: object = None
         self._arranged: object = None
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield self._notices
         yield self._table
         yield Graphs(self.board, self._graphs)
         yield self._jobs
         yield self._panel_row
-        yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         self._arrange()
@@ -162,10 +159,6 @@ class MainScreen(TimelineScreen, ProcessActions):
         self.redraw()
 
     def on_descendant_blur(self) -> None:
-        self.redraw()
-
-    def action_toggle_all(self) -> None:
-        self.board.all_gpus = not self.board.all_gpus
         self.redraw()
 
     def action_back(self) -> None:

@@ -14,9 +14,7 @@ from gpumon.tui.render.lines import Line
 from gpumon.tui.screens.timeline import BACK, TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.graphs import Graphs, Grid, arrange
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 _SERIES = ("utilization", "sm_active", "tensor_active", "memory", "power", "temperature", "clock")
 
@@ -40,11 +38,9 @@ class OverviewScreen(TimelineScreen):
     ]
     _series = _SERIES[0]
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield TextBlock(self.board, self._heading)
         yield Graphs(self.board, self._graphs)
-        yield KeyBar(self.board)
 
     def _heading(self, width: int) -> list[Line]:
         metric = metrics.ALL[self._series]

@@ -18,17 +18,15 @@ from gpumon.telemetry.sensor import PERCENT
 from gpumon.telemetry.usage import Holder, ProcessPast, holders
 from gpumon.tui.base import MonitorApp
 from gpumon.tui.render import metrics
-from gpumon.tui.render.device_facts import Fact
+from gpumon.tui.render.device_facts import Fact, fact_lines
 from gpumon.tui.render.graph import GraphSpec
 from gpumon.tui.runs.question import Question
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.screens.timeline import BACK
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.facts import Facts
 from gpumon.tui.widgets.graphs import Graphs, Grid
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.processes import SIGNAL_BINDINGS
-from gpumon.tui.widgets.title import TitleBar
+from gpumon.tui.widgets.text_block import TextBlock
 
 _VERBS = {"SIGTERM": "Terminate", "SIGKILL": "Kill", "SIGINT": "Interrupt"}
 _LONGEST_COMMAND = 400
@@ -42,12 +40,7 @@ _GRAPHS = (
 
 class ProcessScreen(BoardScreen):
     BINDINGS: ClassVar[list[BindingType]] = [*SIGNAL_BINDINGS, *BACK]
-    DEFAULT_CSS = """
-    ProcessScreen {
-        Facts { height: 1; }
-        VerticalScroll { height: auto; max-height: 40%; padding: 0 1; scrollbar-size-vertical: 1; }
-    }
-    """
+    DEFAULT_CSS = "ProcessScreen VerticalScroll { height: auto; max-height: 40%; padding: 0 1; }"
 
     def __init__(self, board: Board, holder: Holder) -> None:
         super().__init__(board)
@@ -57,12 +50,10 @@ class ProcessScreen(BoardScreen):
         self._command = printable(holder.process.command or "Not visible from here.")
         self._lineage = Static(self._command, markup=False)
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
-        yield Facts(self.board, self._facts)
+    def compose_body(self) -> ComposeResult:
+        yield TextBlock(self.board, lambda width: fact_lines(self._facts(), width))
         yield Graphs(self.board, self._graphs)
         yield VerticalScroll(self._lineage)
-        yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         if self.board.live and self.holder.process.start_ticks is not None:

@@ -10,10 +10,8 @@ from gpumon.report.users import user_lines
 from gpumon.telemetry.usage import busy_while_pausing
 from gpumon.tui.render.lines import Line
 from gpumon.tui.screens.base import BoardScreen
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.processes import ProcessTable
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 
 class ProcessActions(BoardScreen):
@@ -38,13 +36,11 @@ class ProcessesScreen(ProcessActions):
     ]
     DEFAULT_CSS = "ProcessesScreen ProcessTable { height: 1fr; }"
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield TextBlock(self.board, self._users)
         yield ProcessTable(self.board)
         hint = " / filters by user, command, job, PID or gpuN"
         yield Input(self.board.processes.filter, placeholder=hint, compact=True)
-        yield KeyBar(self.board)
 
     def _users(self, width: int) -> list[Line]:
         board = self.board

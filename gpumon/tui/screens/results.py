@@ -15,8 +15,6 @@ from gpumon.report.bench.text import result_details
 from gpumon.strings import printable
 from gpumon.tui.screens.export import ExportScreen
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.keys import KeyBar
-from gpumon.tui.widgets.title import TitleBar
 
 
 class ResultsScreen(ExportScreen):
@@ -29,11 +27,9 @@ class ResultsScreen(ExportScreen):
         self._details = Static("No results yet. Go back, and press g or b.", markup=False)
         self._results: list[Result] = []
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield self._table
         yield VerticalScroll(self._details, id="details")
-        yield KeyBar(self.board)
 
     def on_mount(self) -> None:
         # Textual fails on a click on the heading of a table without columns.
@@ -49,12 +45,11 @@ class ResultsScreen(ExportScreen):
         for result in results:
             cells = result_row(result)
             cells += [""] * (len(HEADER) - len(cells)) + [f"{result.time.astimezone():%H:%M:%S}"]
-            self._table.add_row(
-                *(
-                    Text(printable(cell), justify="right" if i in NUMERIC_COLUMNS else "left")
-                    for i, cell in enumerate(cells)
-                )
-            )
+            texts = [
+                Text(printable(cell), justify="right" if i in NUMERIC_COLUMNS else "left")
+                for i, cell in enumerate(cells)
+            ]
+            self._table.add_row(*texts)
 
     def on_data_table_row_highlighted(self, event: DataTable.RowHighlighted) -> None:
         if 0 <= event.cursor_row < len(self._results):

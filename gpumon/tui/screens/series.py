@@ -10,7 +10,7 @@ from textual.screen import ModalScreen
 from gpumon.tui.base import MonitorApp
 from gpumon.tui.render import metrics
 from gpumon.tui.render.device_graphs import USUAL_GRAPHS
-from gpumon.tui.render.lines import Line, fit_line, with_background
+from gpumon.tui.render.lines import Line, highlighted
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.canvas import Rows
 
@@ -32,14 +32,12 @@ class _SeriesList(Rows):
                 (metrics.ALL[name].titles[0], "normal"),
             ]
             is_selected = place == self.place
-            lines.append(
-                with_background(fit_line(line, width), "on-selected") if is_selected else line
-            )
+            lines.append(highlighted(line, width) if is_selected else line)
         return lines
 
     def on_click(self, event: events.Click) -> None:
         offset = event.get_content_offset(self)
-        if offset and self._first + offset.y < len(_NAMES):
+        if offset is not None and self._first + offset.y < len(_NAMES):
             self.place = self._first + offset.y
             self.act("choose")
 

@@ -17,9 +17,7 @@ from gpumon.tui.render.topology_tree import tree
 from gpumon.tui.screens.timeline import TIME_BINDINGS, TimelineScreen
 from gpumon.tui.state.board import Board
 from gpumon.tui.widgets.graphs import Graphs, Grid
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 
 class TopologyScreen(TimelineScreen):
@@ -29,10 +27,8 @@ class TopologyScreen(TimelineScreen):
         Binding("escape,n", "app.pop_screen", "Back"),
     ]
     DEFAULT_CSS = """
-    TopologyScreen {
-        VerticalScroll { height: auto; max-height: 65%; scrollbar-size-vertical: 1; }
-        Graphs { max-height: 18; }
-    }
+    TopologyScreen VerticalScroll { height: auto; max-height: 65%; }
+    TopologyScreen Graphs { max-height: 18; }
     """
 
     def __init__(self, board: Board) -> None:
@@ -42,17 +38,14 @@ class TopologyScreen(TimelineScreen):
     def on_mount(self) -> None:
         self.set_timer(0.1, self.redraw)  # by when the first reading is usually in
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield VerticalScroll(TextBlock(self.board, self._write))
         yield Graphs(self.board, self._graphs)
-        yield KeyBar(self.board)
 
     def _read(self) -> tuple[tuple[Port, ...], dict[str | None, PciLocation]]:
         ports = read_ports()
-        addresses = [gpu.pci_bus_id for gpu in self.board.gpus] + [
-            port.pci_bus_id for port in ports
-        ]
+        addresses = [gpu.pci_bus_id for gpu in self.board.gpus]
+        addresses += [port.pci_bus_id for port in ports]
         return ports, {address: place_of(address) for address in addresses}
 
     def _graphs(self, width: int, height: int) -> Grid:

@@ -22,9 +22,7 @@ from gpumon.tui.render.lines import Line, length, meter
 from gpumon.tui.render.prose import paragraph
 from gpumon.tui.screens.base import BoardScreen
 from gpumon.tui.state.board import Board
-from gpumon.tui.widgets.keys import KeyBar
 from gpumon.tui.widgets.text_block import TextBlock
-from gpumon.tui.widgets.title import TitleBar
 
 _INDENT: Line = [("   ", "normal")]
 # The label and ink of the evidence that is drawn as a bar.
@@ -103,7 +101,6 @@ def _whole_run_lines(diagnoses: Sequence[Diagnosis], width: int) -> list[Line]:
 
 class WhyScreen(BoardScreen):
     AUTO_FOCUS = "VerticalScroll"
-    DEFAULT_CSS = "WhyScreen VerticalScroll { scrollbar-size-vertical: 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("f", "full_stacks", "Full stacks"),
         Binding("w", "whole_run", "Whole run or moment"),
@@ -130,10 +127,8 @@ class WhyScreen(BoardScreen):
         self._is_of_whole_run = not self._is_of_whole_run
         self.redraw()
 
-    def compose(self) -> ComposeResult:
-        yield TitleBar(self.board)
+    def compose_body(self) -> ComposeResult:
         yield VerticalScroll(TextBlock(self.board, self._write))
-        yield KeyBar(self.board)
 
     def _write(self, width: int) -> list[Line]:
         board = self.board

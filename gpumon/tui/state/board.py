@@ -212,6 +212,5 @@ class Board:
 
     @property
     def latest_check(self) -> CheckRecord | None:
-        return next(
-            (burst for burst in reversed(self.bursts) if isinstance(burst, CheckRecord)), None
-        )
+        checks = (burst for burst in reversed(self.bursts) if isinstance(burst, CheckRecord))
+        return next(checks, None)

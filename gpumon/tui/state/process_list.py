@@ -91,11 +91,8 @@ class ProcessList:
         view = (self.order, self.reverse, self.filter, self.only_mine, self.opened)
         if snapshot is not self._listed_for[0] or view != self._listed_for[1]:
             all_holders = list(holders(snapshot)) if snapshot else []
-            kept = (
-                list(filter(self._matches_filter, all_holders))
-                if self.filter or self.only_mine
-                else all_holders
-            )
+            is_filtered = self.filter or self.only_mine
+            kept = list(filter(self._matches_filter, all_holders)) if is_filtered else all_holders
             self._listed, self._listed_for = self._rows(kept), (snapshot, view)
             self.total, self.kept = len(all_holders), len(kept)
         return self._listed

@@ -8,7 +8,7 @@ from textual import events
 from gpumon.telemetry.device import CPU, Device
 from gpumon.tui.render import device_rows
 from gpumon.tui.render.device_status import MARKS, remarks
-from gpumon.tui.render.lines import Line, Piece, fit_line, merged, strip_cell, with_background
+from gpumon.tui.render.lines import Line, Piece, highlighted, merged, strip_cell
 from gpumon.tui.render.metrics import Metric
 from gpumon.tui.state.axis import ScrollingColumns
 from gpumon.tui.state.board import Board
@@ -33,7 +33,7 @@ class DeviceTable(Rows):
         for device in shown:
             line = device_rows.row(board, device, columns, self._strip)
             if device == board.selected:
-                line = with_background(fit_line(line, width), "on-selected")
+                line = highlighted(line, width)
             rows.append((device, line))
         if len(shown) < len(devices):
             rows.append((None, self._out_of_view([d for d in devices if d not in shown])))

@@ -36,10 +36,8 @@ class KeyBar(Canvas):
             shown = binding.key in ("enter", "escape") if typing else binding.show
             if shown and enabled and binding.action not in entries:
                 key = (f" {self.app.get_key_display(binding)}", "accent bold")
-                entries[binding.action] = (
-                    binding.key,
-                    [key, (f" {binding.description} ", "normal")],
-                )
+                description = (f" {binding.description} ", "normal")
+                entries[binding.action] = binding.key, [key, description]
         room = width - sum(length(label) for key, label in entries.values() if key in _ALWAYS)
         line: Line = []
         ends = []

@@ -16,7 +16,7 @@ from gpumon.strings import counted, printable, spans
 from gpumon.telemetry.jobs import main_process
 from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.usage import Holder
-from gpumon.tui.render.lines import Line, fit, fit_line, length, with_background
+from gpumon.tui.render.lines import Line, fit, highlighted, length
 from gpumon.tui.state.board import Board
 from gpumon.tui.state.process_list import ORDERS, ProcessRow, cpu_with_workers
 from gpumon.tui.widgets.canvas import Canvas
@@ -129,11 +129,8 @@ class ProcessTable(Canvas, can_focus=True):
         columns = [column for column in _COLUMNS if width >= column.needs]
         gap = "  " if width >= _WIDE else " "
         rows = [self._row(row, columns, gap, width) for row in self._shown]
-        empty = (
-            "No process is listed."
-            if _gpus_without_process_list(board)
-            else "No process is using a GPU."
-        )
+        is_incomplete = _gpus_without_process_list(board)
+        empty = "No process is listed." if is_incomplete else "No process is using a GPU."
         empty = "No process matches." if view.total else empty
         return [
             *([self._header(columns, gap, width)] if rows or not self._is_summary else []),
@@ -196,7 +193,7 @@ class ProcessTable(Canvas, can_focus=True):
             job,
             (arguments, "quiet"),
         ]
-        return with_background(fit_line(line, width), "on-selected") if selected else line
+        return highlighted(line, width) if selected else line
 
     def _selected(self) -> ProcessRow | None:
         view = self.board.processes

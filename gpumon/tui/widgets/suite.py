@@ -1,9 +1,10 @@
 """The two halves of the benchmarks screen: the list, and what the selected entry has shown."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from textual import events
+from textual.binding import Binding, BindingType
 
 from gpumon.bench import series
 from gpumon.bench.catalogue import BANDWIDTH, GEMM, LISTED
@@ -48,7 +49,8 @@ def latest_results(board: Board, benchmark: str) -> list[Result]:
     return [result for results in newest.values() for result in results]
 
 
-class EntryList(Rows):
+class EntryList(Rows, can_focus=True):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "screen.run", "Run")]
     place = 0
     waiting: Sequence[str] = ()
 
@@ -133,11 +135,8 @@ class EntryView(Canvas):
         lines = [
             line for result in listed for line in self._result_lines(result, width, name_width)
         ]
-        curves = [
-            by_device[self.device]
-            for by_device in series.sweeps(results).values()
-            if self.device in by_device
-        ]
+        sweeps = series.sweeps(results).values()
+        curves = [by_device[self.device] for by_device in sweeps if self.device in by_device]
         reasons = self._reasons(results, width)
         room = max(2, height - len(reasons) - (_WORTHWHILE_PLOT + 1 if curves else 0))
         if len(lines) > room:
