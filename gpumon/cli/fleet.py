@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 COMMANDS = ("dashboard", "status", "bench", "check", "free")
 _FLAGS = ("--hosts", "--remote-gpumon", "--ssh-config", "--fanout", "--node-timeout")
-# These name things on the nodes, so this machine's files have no say in whether they are right.
+# These flags name paths on the nodes, so they are not checked on this machine.
 _REMOTE_PATHS = ("python", "directory", "reference", "accept_file")
 _FOR_ONE_NODE = {
     "output": "Redirect --json to a file instead; `gpumon compare` reads it.",

@@ -18,7 +18,7 @@ from gpumon.nodeset import fold, natural_sort_key
 from gpumon.observer.observer import Observer
 from gpumon.strings import counted, printable
 
-# A driver may take a minute to start. bench and check keep their own time.
+# A driver may take a minute to start. `bench` and `check` have their own time limits.
 _STATUS_SECONDS = 90
 # Rows wait this long for each other, to be printed in order.
 _SORTING_SECONDS = 3

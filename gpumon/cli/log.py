@@ -137,7 +137,7 @@ def _run_and_summarize(
         summary.problems += filter(None, [recorder.failure])
     for problem in summary.problems:
         output.say(problem)
-    # Each line says whose it is, since it may land in the middle of a job's own log.
+    # Each line starts with "gpumon:", since it may land in the middle of a job's own log.
     for line in filter(None, summary_text(summary).splitlines()):
         output.say(line)
     notifier.close()

@@ -61,7 +61,7 @@ def fail(message: str, as_json: bool) -> None:
         from gpumon.documents.kinds import document
 
         with suppress(GpumonError):
-            # Named, so that among a thousand nodes' reports it can be told whose this is.
+            # The host's name tells which node an error came from, among many nodes' reports.
             emit(dumps(document("error", message=message, host={"name": platform.node()})))
 
 

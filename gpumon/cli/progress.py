@@ -39,7 +39,7 @@ def progress_bars() -> Iterator[Callable[[Progress], None]]:
         detail += f": {figures.progress_words(progress)}"
         label = result.device.label
         if progress.worker.gpu is None:
-            # One worker at a time, so one bar says it all.
+            # Only one worker runs, so the overall bar is enough.
             for task in tasks.values():
                 bars.update(task, visible=False)
             bars.update(whole, description=label, detail=detail)

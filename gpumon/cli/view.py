@@ -48,7 +48,7 @@ def run_app(
 
         app.driver_class = diffing_driver(app.no_color, output.wants_ascii())
     exit_when_terminal_dies(on_hangup)
-    # What was imported lives for good, so the collector need not keep looking through it.
+    # Imported objects are never freed, so the garbage collector need not scan them again.
     gc.freeze()
     gc.enable()
     app.run()

@@ -39,7 +39,7 @@ class NodeFailure:
 
     kind: NodeFailureKind
     message: str
-    # ssh was refused: a key or a password is wanting.
+    # Whether ssh failed over a host key or a login key.
     refused: bool = False
 
     @property
@@ -65,7 +65,7 @@ class Session(EventHandler):  # type: ignore[misc]
         self.node = node
         self.version: str | None = None
         self.exit_code: int | None = None
-        # None while it waits its turn.
+        # When ssh was started. It is None while the session waits for its turn.
         self.started: float | None = None
         self.ended = False
         self._on_line, self._on_end = on_line, on_end

@@ -13,8 +13,8 @@ from gpumon.fleet.session import NodeFailure, Session
 from gpumon.observer.health import HealthWatch
 from gpumon.telemetry import clock
 
-# Beyond the interval. The first shows a node as slow; the second, which leaves a driver its
-# minute to start, has it connected afresh.
+# How late a sample may be before its node is shown as slow, and before it is reconnected.
+# The second is long because a driver may take a minute to start.
 _SLOW_SECONDS, _SILENT_SECONDS = 5.0, 90.0
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 1.0, 30.0
 # A refused key or a missing program will not mend soon, and fail2ban counts the attempts.

@@ -16,14 +16,14 @@ from pathlib import Path
 
 from gpumon.errors import GpumonError
 
-# Every signal but those of job control, and those that tell of gpumon's own doings.
+# The signals that are not passed on: those for job control, and those about gpumon itself.
 _KEPT = "KILL STOP TSTP TTIN TTOU CONT CHLD PIPE XFSZ ABRT BUS FPE ILL SEGV SYS TRAP"
 _PASSED_ON = signal.valid_signals() - {signal.Signals[f"SIG{name}"] for name in _KEPT.split()}
 _IGNORED_BY_PYTHON = {signal.SIGPIPE, signal.SIGXFSZ}
 _SHELLS = ("sh", "bash", "dash", "ksh", "zsh", "busybox")
 # A scheduler signals a job's processes one after another.
 _SIGNALLING_SECONDS = 0.1
-# As a shell has them.
+# The exit codes that a shell uses for these cases.
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _PR_SET_PTRACER = 0x59616D61
 

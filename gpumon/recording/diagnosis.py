@@ -13,7 +13,7 @@ from gpumon.recording.player import Player
 from gpumon.recording.reader import Recording
 from gpumon.recording.summary import Summary
 
-# Readings of one GPU, of which some ten thousand are decoded in a second.
+# How many readings of a GPU to decode, at some ten thousand a second.
 THOROUGH, _QUICK = 60_000, 6_000
 
 

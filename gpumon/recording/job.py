@@ -49,7 +49,7 @@ class LiveSummary:
                 self._recorder.add(snapshot, self._exit_code)
             observed = observe(self._observer, snapshot, self._exit_code)
             self._summary.add_observed(observed)
-            # By way of its line, so that a replay gives the same figures to the last digit.
+            # Encode and parse it, so that a replay gives the same figures to the last digit.
             if sample := lines.read_line(lines.snapshot_line(snapshot, self._sampler.interval)):
                 self._digester.add(sample)
             if len(self._digester.samples) >= _SAMPLES_A_DIGEST:

@@ -17,7 +17,7 @@ class Observed(msgspec.Struct, omit_defaults=True):
     events: list[Event] = []
     # The totals so far of the jobs that run, or have just ended.
     jobs: list[Job] = []
-    # Of the command under `gpumon log --`, at its last snapshot. Negative for a signal.
+    # The exit code of the command under `gpumon log --`. It is negative for a signal.
     exit_code: int | None = None
 
 

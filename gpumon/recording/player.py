@@ -27,7 +27,7 @@ class Player:
         self.recording = recording
         self.length = recording.summary.seconds
         self.position = 0.0
-        # The graphs run to the end of the recording, not to `position`.
+        # Whether the graphs run to the end of the recording, and not only to `position`.
         self.whole_run = False
         self._lines = lru_cache(maxsize=2)(self._read_lines)
         self._slices = lru_cache(_MOST_DETAILED_BLOCKS + 2)(lambda number: self._lines(number)[1])

@@ -33,7 +33,7 @@ class Recorder:
         as_csv: bool = False,
         stall_seconds: float = STALL_SECONDS,
     ) -> None:
-        # Why the recording is not whole. The listener is told on the recorder's thread.
+        # Why the recording is incomplete. `on_failure` is called on the recorder's thread.
         self.failure: str | None = None
         self.on_failure: Callable[[str], object] = lambda message: None
         self._interval = interval

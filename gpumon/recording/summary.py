@@ -42,7 +42,7 @@ class Summary:
         self.bursts: deque[RecordedResult] = deque(maxlen=_KEPT_BURSTS)
         self.problems: list[str] = []
         self.diagnoses: list[Diagnosis] = []
-        # Of the samples, for the diagnoses.
+        # The percentage of the samples that were read for the diagnoses.
         self.read_percent = 100.0
         self.events: list[Event] = []
         self.jobs: dict[str, Job] = {}

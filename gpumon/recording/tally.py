@@ -1,4 +1,4 @@
-"""One GPU's totals over a run of samples. Those of two runs add up to those of both."""
+"""Sums up one GPU's samples. The totals of consecutive blocks can be added together."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ class Tally(msgspec.Struct):
     memory_total_bytes: Number | None = None
     peak_memory_bytes: Number | None = None
     peak_temperature_celsius: Number | None = None
-    # The mean utilization is the one over the other.
+    # The mean utilization is this sum divided by this weight.
     utilization_sum: Number = 0.0
     utilization_weight: Number = 0.0
     energy_joules: Number | None = None
@@ -27,7 +27,7 @@ class Tally(msgspec.Struct):
     idle_seconds: Number | None = None
     throttled_seconds: Number | None = None
     seconds_by_reason: dict[str, Number] = {}
-    # Lost, unresponsive or denied.
+    # The time for which the GPU was lost or unresponsive, or access was denied.
     unreadable_seconds: Number = 0.0
 
     def add(self, later: "Tally") -> None:

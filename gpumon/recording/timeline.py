@@ -13,7 +13,7 @@ class Timeline(msgspec.Struct, frozen=True):
     """The point from which samples continue. A position is seconds since the first sample."""
 
     interval: Interval = 1.0
-    # The sample before them.
+    # The clock time and the position of the previous sample.
     time: float | None = None
     position: Seconds = 0.0
 

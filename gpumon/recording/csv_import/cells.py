@@ -105,7 +105,7 @@ class NumberParser:
     bounds: tuple[float, float]
     # How much of the stored unit each unit is. The first is what a bare number is in.
     units: Mapping[str, float]
-    # Its source never writes a fraction, which settles whether 1.234 is one.
+    # Whether the log writes only whole numbers here, so that 1.234 must mean 1234.
     whole: bool = False
 
     def read(self, cell: str, heading_unit: str, delimiter: str) -> float | None:

@@ -26,7 +26,7 @@ class LogRow(NamedTuple):
     # None where the times come from --interval.
     time: float | None
     values: dict[str, Any]
-    # It is the first under a heading.
+    # Whether this is the first row under a heading.
     headed: bool
 
 

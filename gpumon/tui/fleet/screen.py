@@ -15,7 +15,7 @@ from gpumon.tui.widgets.canvas import Canvas
 from gpumon.tui.widgets.devices import DeviceTable
 from gpumon.tui.widgets.keys import KeyBar
 
-# The title, the words on the selected node and the footer; then a table's header and frame.
+# The rows of the title, the messages and the key bar; and those of a table's header and frame.
 _FIXED_ROWS, _FRAME_ROWS = 4, 3
 # The selected node's GPUs are shown only where the nodes have this many rows, or all they need.
 _ENOUGH_NODE_ROWS = 20
@@ -32,7 +32,7 @@ class FleetScreen(LiveScreen):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Open node"),
-        # With priority, so that keys typed straight after it already reach the filter.
+        # It has priority, so that keys typed straight after it already reach the filter.
         Binding("slash", "filter", "Filter", priority=True),
         Binding("s", "sort", "Sort"),
         Binding("r", "retry", "Reconnect"),

@@ -34,7 +34,7 @@ class Columns:
     has_activity: bool
     memory: int
     power: int
-    # Of each of the memory and power strips.
+    # The width of the memory strip, and also of the power strip.
     other_strips: int
     has_clock: bool
     status: int

@@ -76,11 +76,11 @@ def remarks(board: Board, gpu: Gpu) -> list[Remark]:
     gathered: list[Remark] = [] if idle and gpu.use == "held" and own[1] == "normal" else [own]
     diagnosis = board.diagnoses.get(gpu.index)
     if diagnosis and diagnosis.limit not in _LIMITS_SHOWN_BY_STATUS and gpu.use != "free":
-        # It says more than "busy" or "held" does.
+        # The limit replaces "busy" or "held", since it says more.
         gathered = [*(remark for remark in gathered if remark[1] in MARKS), _limit(diagnosis)]
     gathered += [(f"held {units.age(idle)}", "normal")] if idle else []
     if diagnosis and (lag := diagnosis.lag):
-        # In tens, so that it holds still.
+        # It is rounded to tens, so that the text does not flicker.
         gathered.append((_LAGS[lag.figure].format(round(lag.percent, -1)), "warning"))
     for finding in board.observer.findings:
         repeats = own[1] in MARKS and finding.rule in _RULES_SHOWN_BY_STATUS

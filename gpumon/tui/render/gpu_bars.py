@@ -18,9 +18,9 @@ _WIDEST_METER = 30
 
 class _Entry(NamedTuple):
     number: str
-    # Of the burst's first figure.
+    # The mean of the burst's first result on this GPU.
     mean: float | None
-    # The worst of any of its figures.
+    # The worst problem among this GPU's results.
     flag: tuple[str, Level] | None
     selected: bool
 

@@ -14,7 +14,7 @@ Piece = tuple[str, str]
 Line = list[Piece]
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
-# In eighths of a cell. The rest keeps the strips of neighbouring rows apart.
+# A strip's height in eighths of a cell. The space above it separates neighbouring rows.
 _TALLEST_STRIP = 6
 _WIDE_SWING = 0.35
 

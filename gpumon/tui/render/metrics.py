@@ -60,7 +60,7 @@ _HOST_TITLES = {
     "power": ["host CPU power", "CPU power"],
     "temperature": ["host CPU temperature", "CPU temp"],
 }
-# By the name that the settings file uses.
+# Every series, by the name that the settings file uses.
 ALL = {
     s.series: Metric(s.series, s.labels.split("|"), s.unit)
     for s in sensors_of(Gpu).values()

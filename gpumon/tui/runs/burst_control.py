@@ -1,4 +1,4 @@
-"""Starting and cancelling bursts and checks, and keeping the board abreast of them.
+"""Starts and cancels bursts and checks, and puts their progress on the board.
 
 One runs at a time, on a thread of its own, which posts each change to the app's loop.
 """

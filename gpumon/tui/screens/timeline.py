@@ -1,4 +1,4 @@
-"""What every screen with graphs has: the window, pausing and the cursor."""
+"""The time window, the pause and the cursor, which every screen with graphs has."""
 
 from typing import ClassVar
 

@@ -45,12 +45,12 @@ class Board:
         # The seconds that a graph spans. With None, each column is one sample.
         self.window: float | None = None
         self.diagnoses: dict[int, Diagnosis] = {}
-        # In a replay, those of the whole run, once they have been worked out.
+        # In a replay, the diagnoses of the whole run, once they have been worked out.
         self.run_diagnoses: list[Diagnosis] | None = None
-        # The one on show, which while paused is not the latest.
+        # The snapshot that is shown. While the view is paused, it is not the latest one.
         self.snapshot: Snapshot | None = None
         self.readings: dict[Device, Reading] = {}
-        # Kept from the last reading that had one, so that a lost GPU's past keeps its scale.
+        # The top of each graph's scale. It outlives the readings, so a lost GPU keeps its scale.
         self.ceilings: dict[tuple[str, str], float] = {}
         self.paused_at: float | None = None
         self.cursor: float | None = None

@@ -17,7 +17,7 @@ class ProcessRow(NamedTuple):
 
     holder: Holder
     members: tuple[Holder, ...] = ()
-    # Under its job's row.
+    # Whether the row is listed under its job's row.
     nested: bool = False
 
     @property
@@ -56,7 +56,7 @@ def _largest_first(value: float | None) -> float:
     return 1 if value is None else -value
 
 
-# By the title of the column that is sorted. What is unknown goes last.
+# The sort key for each column title. Unknown values go last.
 ORDERS: dict[str, Callable[[Holder], Any]] = {
     "GPU": lambda holder: (holder.gpu.index, holder.device, holder.process.pid),
     "GPU MEM": lambda holder: _largest_first(holder.process.memory_bytes),
@@ -80,7 +80,7 @@ class ProcessList:
         self.reverse = False
         self.filter = ""
         self.only_mine = False
-        # By identity and not by place, so that a key meant for one process never hits another.
+        # A row's key, not its number, so that a signal never goes to the wrong process.
         self.selected: Hashable = None
         self.opened: frozenset[Hashable] = frozenset()
         self.total = self.kept = 0

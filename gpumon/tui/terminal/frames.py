@@ -93,7 +93,7 @@ class FrameDiffer:
         return self._write(runs) if runs else ""
 
     def _compare(self, pen: Pen, y: int, x: int, text: str, runs: list[_TextRun]) -> int:
-        """Add what differs to `runs`, and give the column after the segment."""
+        """Add the text's changed cells to `runs`, and return the column after the text."""
         end = x + len(text)
         glyphs, pens = self._rows.get(y) or ("", [])
         same_pen = pens[x:end].count(pen) == end - x
@@ -124,7 +124,7 @@ class FrameDiffer:
         return end
 
     def _write(self, runs: list[_TextRun]) -> str:
-        # By pen, since a colour costs more to set than the cursor does to move.
+        # Sort by style, since setting a colour takes more bytes than moving the cursor.
         runs.sort(key=lambda run: (run.pen.effects, run.pen.background, run))
         out = []
         pen: Pen | None = None

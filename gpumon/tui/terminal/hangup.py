@@ -17,7 +17,7 @@ _ENDING = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM")
 def exit_on_signals(app: "App[Any]") -> None:
     """Exit on a signal without leaving the terminal in raw mode. Call this on the app's loop."""
     for name in _ENDING:
-        # What is ignored, as under nohup, stays so.
+        # A signal that is ignored, as under nohup, stays ignored.
         with suppress(AttributeError, NotImplementedError, RuntimeError):
             if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:
                 asyncio.get_running_loop().add_signal_handler(number, app.exit, None, 128 + number)

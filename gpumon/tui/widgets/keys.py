@@ -6,7 +6,7 @@ from textual.widgets import Input
 from gpumon.tui.render.lines import Line, fit_line, length, with_background
 from gpumon.tui.widgets.canvas import Canvas
 
-# Shown whatever else has to go.
+# These keys are shown even when the others do not fit.
 _ALWAYS = ("escape", "question_mark", "q")
 
 

@@ -31,7 +31,7 @@ class _Column(NamedTuple):
     width: int
     text: Callable[[Holder, datetime], str]
     left: bool = False
-    # Left out of narrower tables.
+    # The column is left out of a table that is narrower than this.
     needs: int = 0
 
 

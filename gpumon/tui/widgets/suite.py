@@ -27,7 +27,7 @@ _WORTHWHILE_PLOT = 8
 class Entry(NamedTuple):
     name: str
     summary: str
-    # What Enter runs.
+    # The benchmarks that Enter runs.
     benchmarks: tuple[str, ...]
 
 
@@ -89,7 +89,7 @@ class EntryList(Rows, can_focus=True):
 
 class EntryView(Canvas):
     entry = ENTRIES[0]
-    # Why it cannot run here.
+    # Why the benchmark cannot run on this machine, if it cannot.
     why_not: str | None = None
     # The device whose results come first, and whose curves are drawn.
     device = CPU
