@@ -2,6 +2,8 @@
 
 Figures are grouped by GPU model, and each node's outliers, warnings and failures are listed under
 its name. Two runs of one node are shown as before and after.
+
+Two recordings or nvidia-smi logs are compared as runs: utilization, speed, memory, power and limit.
 """
 
 import argparse
@@ -85,7 +87,7 @@ def _compare_recordings(names: list[str], as_json: bool) -> bool:
         firsts = [Player(run).snapshot() for run in runs]
         for run, first in zip(runs, firsts, strict=True):
             # One snapshot, or those of many nodes, are reports.
-            if run.summary.samples < 2 or first.host.name != run.summary.host_name:
+            if run.summary.samples < 2 or run.summary.host_name not in ("", first.host.name):
                 return False
         for run in runs:
             complete_summary(run)

@@ -72,6 +72,7 @@ def _names(answer: SearchResult, arguments: argparse.Namespace) -> str:
 
 
 def _print(answer: SearchResult, arguments: argparse.Namespace) -> int:
+    """Print the chosen GPUs, or why there are none, and return the exit code."""
     if arguments.json:
         result = document(
             "free",

@@ -8,6 +8,7 @@ after `--` as `arguments.command_words`.
 import argparse
 import importlib
 import os
+import re
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -40,6 +41,8 @@ DASHBOARD = "dashboard"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        # After a mistyped flag, the message would repeat a notification URL and its secret.
+        message = re.sub(r"(?<=://)[^\s']+", "…", message) if "unrecognized" in message else message
         raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 

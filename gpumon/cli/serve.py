@@ -1,6 +1,6 @@
 """Export the GPUs' metrics and health findings to Prometheus, at /metrics.
 
-It listens on loopback unless --listen says otherwise, and never tells of users or commands.
+It listens on loopback unless --listen says otherwise, and names users only with --jobs.
 """
 
 import argparse

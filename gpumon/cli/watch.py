@@ -86,7 +86,13 @@ class _FollowedJob:
                 self._is_on_gpu |= self._pid in job.pids
         # A launcher may still start its ranks, or start them again.
         may_start = not self._is_on_gpu and self._start_ticks() == self._start
-        return may_start or any(job.id in self.ids for job in jobs)
+        own = [job for job in jobs if job.id in self.ids]
+        # A GPU that is lost never shows that its job has ended.
+        if any(
+            finding.rule == "state" and finding.gpu in self.gpus for finding in observer.findings
+        ):
+            own = [job for job in own if any(map(procfs.read_stat, job.pids))]
+        return may_start or bool(own)
 
     def _is_family(self, pid: int) -> bool:
         return pid == self._pid or self._pid in procfs.ancestors(pid)

@@ -173,6 +173,7 @@ class _Ticker(EventHandler):  # type: ignore[misc]
         self._tick = tick
 
     def ev_timer(self, timer: Any) -> None:
+        """Called by ClusterShell's timer. Run the regular work, and stop once that is done."""
         if not self._tick():
             timer.invalidate()
         # ClusterShell keeps every worker that has ended until its loop does, which may be weeks.

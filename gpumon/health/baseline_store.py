@@ -56,7 +56,10 @@ class BaselineStore:
         return median(figures[-_COMPARED_FIGURES:]) if figures else None
 
     def keep(self, result: Result, sound: bool, node: Snapshot, torch: str | None) -> bool:
-        """Store a figure, and return whether that worked. Only a `sound` one is a baseline."""
+        """Append a result to its device's history, and return whether it could be written.
+
+        `sound` marks one that was steady and undisturbed, which later bursts are compared with.
+        """
         if (path := self._path(result)) is None:
             return False
         entry = {

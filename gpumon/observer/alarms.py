@@ -85,5 +85,8 @@ def of_findings(findings: Iterable[Finding], jobs: Mapping[int, Job]) -> Iterato
 def of_finding(finding: Finding, jobs: Mapping[int, Job]) -> Alarm:
     level: EventLevel = "fail" if finding.level == "fail" else "warn"
     gpus, job = ((), None) if finding.gpu is None else ((finding.gpu,), jobs.get(finding.gpu))
-    key, lasting = (finding.rule, finding.gpu, level), 0 if level == "fail" else _SHORT_SECONDS
+    key, lasting = (
+        (finding.rule, finding.badge, gpus, level),
+        0 if level == "fail" else _SHORT_SECONDS,
+    )
     return Alarm(key, lasting, "fault", level, gpus, job, finding.message)

@@ -1,6 +1,7 @@
 """Events about jobs and GPUs, and the rule that keeps one condition from raising many."""
 
 import math
+import signal
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -61,6 +62,13 @@ def gpu_names(indices: Iterable[int]) -> str:
     """Return a text such as "GPU 3" or "GPUs 0-3"."""
     ordered = sorted(indices)
     return f"GPU{'s' * (len(ordered) > 1)} {spans(ordered)}"
+
+
+def exit_words(code: int) -> str:
+    """Return how a command ended, to follow "The command". A negative code is a signal."""
+    if code < 0:
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"ended with exit code {code}"
 
 
 def job_name(job: Job) -> str:

@@ -72,7 +72,7 @@ def _processes_by_job(snapshot: Snapshot) -> dict[Hashable, dict[int, list[Proce
 
 def _cannot_be_listed(gpu: Gpu | None) -> bool:
     """Return whether the GPU may still have its job, although this reading does not show it."""
-    if gpu is None or gpu.state == "lost":
+    if gpu is None:
         return False
     return gpu.processes is None and (gpu.memory_used_bytes is None or is_occupied(gpu))
 

@@ -20,6 +20,7 @@ from gpumon.observer.events import (
     EventJob,
     EventLevel,
     EventName,
+    exit_words,
     job_name,
 )
 from gpumon.observer.health import HealthWatch
@@ -102,6 +103,9 @@ class Observer:
         since_diagnosis = self._diagnose(snapshot)
         started, ended = self._jobs.add(snapshot, seconds, self.diagnoses)
         for job in started if last and last.gpus else ():
+            self._progress[job.id] = JobProgress(
+                self._stall_seconds, WINDOW_SECONDS, saw_start=True
+            )
             self._raise(snapshot.time, "job_started", "info", job, f"{job_name(job)} started.")
         if since_diagnosis is not None:
             self._judge_jobs(snapshot, min(since_diagnosis, self._longest_step))
@@ -109,10 +113,21 @@ class Observer:
         self._raise_ends(ended)
         return self._new_events
 
-    def finish(self) -> list[Event]:
-        """Return the events of the jobs that ended just before the last snapshot."""
+    def finish(self, exit_code: int | None = None) -> list[Event]:
+        """Return the events of the jobs that ended just before the last snapshot.
+
+        `exit_code` is that of the command that was watched, and is negative for a signal.
+        """
         self._new_events = []
-        self._raise_ends(self._jobs.finish(self._last.instant) if self._last else [])
+        if self._last is None:
+            return []
+        has_reported_end = any(event.event == "job_ended" for event in self.events)
+        ended = self._jobs.finish(self._last.instant)
+        ending = "" if exit_code is None else f"The command {exit_words(exit_code)}."
+        level: EventLevel = "warn" if exit_code else "info"
+        self._raise_ends(ended, level, ending)
+        if ending and not ended and (exit_code or not has_reported_end):
+            self._raise(self._last.time, "job_ended", level, None, ending)
         return self._new_events
 
     def _diagnose(self, snapshot: Snapshot) -> float | None:
@@ -140,7 +155,9 @@ class Observer:
             job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
             gpus = [self.diagnoses[index] for index in sorted(indices)]
             if job.id not in self._progress:
-                self._progress[job.id] = JobProgress(self._stall_seconds, WINDOW_SECONDS)
+                self._progress[job.id] = JobProgress(
+                    self._stall_seconds, WINDOW_SECONDS, saw_start=False
+                )
             progress = self._progress[job.id]
             if running.seen_at < snapshot.instant:
                 continue
@@ -161,7 +178,11 @@ class Observer:
         # Beside simulated GPUs the host is real, and has no part in their work.
         lasting += [] if snapshot.simulated else alarms.of_host(snapshot.host)
         raised = [alarms.of_finding(finding, jobs) for finding in xids]
-        raised = [xid._replace(key=(xid.gpus, xid.message), lasting_seconds=0) for xid in raised]
+        # Each job that raises an Xid is news, although an earlier one raised the same.
+        raised = [
+            xid._replace(key=(xid.gpus, xid.message, xid.job and xid.job.id), lasting_seconds=0)
+            for xid in raised
+        ]
         present = {alarm.key: alarm for alarm in (*raised, *lasting)}
         needed = {key: alarm.lasting_seconds for key, alarm in present.items()}
         for key in self._conditions.update(needed, snapshot.instant):
@@ -170,13 +191,13 @@ class Observer:
                 snapshot.time, alarm.event, alarm.level, alarm.job, alarm.message, alarm.gpus
             )
 
-    def _raise_ends(self, jobs: list[Job]) -> None:
+    def _raise_ends(self, jobs: list[Job], level: EventLevel = "info", ending: str = "") -> None:
         for job in jobs:
             assert job.ended
             self._progress.pop(job.id, None)
             lasted = units.duration((job.ended - job.started).total_seconds())
-            message = f"{job_name(job)} ended after {lasted} of being watched."
-            self._raise(job.ended, "job_ended", "info", job, message)
+            message = f"{job_name(job)} ended after {lasted} of being watched. {ending}"
+            self._raise(job.ended, "job_ended", level, job, message.rstrip())
 
     def _raise(
         self,

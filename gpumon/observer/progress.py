@@ -22,6 +22,8 @@ _SLOWED_SHARE, _RECOVERED_SHARE = 0.6, 0.8
 _STEPS_PER_STALL, _KEPT_STEPS = 2, 60
 _LEAST_TENSOR_PERCENT = 5
 _MOST_PLACES = 3
+# A stall's event waits this long for the stacks to be sampled.
+_STACK_WAIT_SECONDS = 9
 
 Setback = Literal["stuck", "idle", "slowed"]
 
@@ -45,7 +47,8 @@ def _is_waiting(diagnosis: Diagnosis) -> bool:
 class JobProgress:
     """The progress of one job."""
 
-    def __init__(self, stall_seconds: float, window_seconds: float) -> None:
+    def __init__(self, stall_seconds: float, window_seconds: float, saw_start: bool) -> None:
+        self._saw_start = saw_start
         self.setback: Setback | None = None
         # Whether it has stopped, and its GPUs were seen to spin or wait since.
         self.looks_stuck = False
@@ -100,8 +103,12 @@ class JobProgress:
         # The first diagnosis without progress covers a whole window without any.
         self._stopped_seconds += seconds if self._stopped_seconds else self._window_seconds
         is_flapping = now - self._resumed_at < FLAPPING_SECONDS
-        needed = self._stall_seconds * (_LONG if is_flapping else 1)
-        if self.setback in ("stuck", "idle") or not self.has_worked:
+        # At a start-up, ranks may spin for minutes while one of them prepares the data.
+        is_starting = self._saw_start and not self.has_worked
+        needed = self._stall_seconds * (_LONG if is_flapping or is_starting else 1)
+        if not self._where:
+            needed = max(needed, self._window_seconds + _STACK_WAIT_SECONDS)
+        if self.setback in ("stuck", "idle") or not (self.has_worked or self.looks_stuck):
             return None
         if self._stopped_seconds < needed:
             return None

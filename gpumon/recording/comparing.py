@@ -117,7 +117,7 @@ def comparison_table(progression: Progression, names: list[str], simulated: bool
         [
             change.benchmark,
             *(_amount(value, change.unit) for value in (change.before, change.after)),
-            "" if change.change_percent is None else f"{change.change_percent:+.0f}%",
+            "" if change.change_percent is None else f"{round(change.change_percent):+d}%",
         ]
         for change in progression.figures
     ]

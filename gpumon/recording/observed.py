@@ -25,7 +25,7 @@ def observe(observer: Observer, snapshot: Snapshot, exit_code: int | None = None
     """Give the observer its next snapshot. With an exit code, that is the last one."""
     before = observer.jobs
     events = observer.add(snapshot)
-    events = events if exit_code is None else [*events, *observer.finish()]
+    events = events if exit_code is None else [*events, *observer.finish(exit_code)]
     return Observed(
         events, list({job.id: job for job in before + observer.jobs}.values()), exit_code
     )

@@ -1,6 +1,5 @@
 """What each GPU did over a whole run, as JSON and as text."""
 
-import signal
 from collections import deque
 from datetime import datetime
 from typing import Any
@@ -9,7 +8,7 @@ from gpumon import units
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.documents.codec import plain
 from gpumon.documents.kinds import document
-from gpumon.observer.events import Event
+from gpumon.observer.events import Event, exit_words
 from gpumon.observer.jobs import Job
 from gpumon.recording.digest import Digest
 from gpumon.recording.lines import RecordedResult
@@ -145,16 +144,15 @@ def _outcome(summary: Summary) -> list[str]:
     """Return how the run ended, and what went wrong."""
     lines = []
     if (code := summary.exit_code) is not None and summary.times:
-        how = f"ended with exit code {code}"
-        if code < 0:
-            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        how = exit_words(code)
         lines.append(f"The command {how} at {summary.times[1].astimezone():%H:%M:%S}.")
     alarms = [e for e in summary.events if e.level != "info" or e.event == "resumed"]
+    alarms = [event for event in alarms if event.event != "job_ended"]
     worst = sorted(alarms, key=lambda event: event.event != "fault")[:_MOST_EVENTS]
     lines += [event_line(event) for event in sorted(worst, key=lambda event: event.time)]
     if left := len(alarms) - len(worst):
         lines.append(f"The JSON and the replay have {counted(left, 'more event')}.")
-    return lines if alarms or not summary.gpus else [*lines, "There was no warning or fault."]
+    return lines if alarms or not summary.gpus else [*lines, "No GPU or job raised a warning."]
 
 
 def _row(tally: Tally, covered: float) -> list[str]:

@@ -100,11 +100,14 @@ def table(diagnoses: Sequence[Diagnosis]) -> list[str]:
 
 
 def group_by_diagnosis(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
-    """Group the GPUs that have the same limit and advice, with the costliest group first."""
+    """Group the GPUs that have the same limit, advice and line, costliest group first."""
 
     def kind(diagnosis: Diagnosis) -> tuple[object, ...]:
         growing = diagnosis.seconds_until_full is not None and diagnosis.index
-        return diagnosis.limit, diagnosis.advice or "", str(diagnosis.waits_for), str(growing)
+        lines = [(place.file, place.line) for place in diagnosis.where[:1]]
+        model = diagnosis.server and diagnosis.server.model
+        details = (diagnosis.waits_for, growing, lines, model)
+        return diagnosis.limit, diagnosis.advice or "", str(details)
 
     groups = [list(group) for _, group in groupby(sorted(diagnoses, key=kind), kind)]
     for group in groups:

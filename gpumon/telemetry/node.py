@@ -137,6 +137,7 @@ def _acs_redirecting(gpus: Sequence[Gpu]) -> tuple[str, ...] | None:
 
 
 def _gpu_drivers() -> dict[str, str | None]:
+    """Return the kernel driver that is bound to each NVIDIA GPU, by its PCI address."""
     drivers = {}
     with suppress(OSError):
         for folder in sorted(topology.pci_folder("").iterdir()):

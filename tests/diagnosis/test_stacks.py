@@ -6,12 +6,18 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import psutil
 import pytest
 
+from gpumon.diagnosis.diagnose import diagnose
+from gpumon.report.diagnosis import group_by_diagnosis
+from gpumon.telemetry.job_readings import CodeLocation, Stacks
 from gpumon.telemetry.stacks.places import places_of
 from gpumon.telemetry.stacks.py_spy import parse_samples
+from tests.diagnosis.cases import window
+from tests.diagnosis.test_rules import ASLEEP
 from tests.waiting import eventually
 
 # In a container gpumon names only processes that have a GPU's device file mapped.
@@ -175,3 +181,16 @@ def test_a_main_thread_that_only_waits_gives_way_to_the_one_that_works():
     assert isinstance(samples, Counter) and len(samples) == 3
     (place,) = places_of(samples, [1], is_asleep=False)
     assert (place.function, place.line, place.percent) == ("serve", 5, 100)
+
+
+def test_a_semicolon_in_a_path_splits_no_frame():
+    ((outer, inner),) = parse_samples("<module> (/my (v2);x/a.py:3);run (/b.py:4) 9")
+    assert (outer.file, outer.line, inner.function) == ("/my (v2);x/a.py", 3, "run")
+
+
+def test_gpus_at_different_lines_are_not_said_to_be_alike():
+    def at(file):
+        return replace(ASLEEP, stacks=Stacks((CodeLocation(file, 1, "f", "waiting", 100, (7,)),)))
+
+    groups = group_by_diagnosis(diagnose(window(at("a.py"), at("b.py"), at("a.py"))))
+    assert [[gpu.index for gpu in group] for group in groups] == [[0, 2], [1]]

@@ -1,5 +1,6 @@
 """A test of the observer is a list of snapshots."""
 
+import json
 import re
 from contextlib import closing
 from dataclasses import replace
@@ -17,7 +18,7 @@ from gpumon.recording.reader import Recording
 from gpumon.recording.recorder import Recorder
 from gpumon.report.jobs import job_document, user_documents
 from gpumon.report.prometheus import job_metrics, metrics
-from gpumon.telemetry.readings import HostUse, Xid
+from gpumon.telemetry.readings import Gpu, HostUse, Xid
 from gpumon.tui.render.device_status import remarks
 from gpumon.tui.state.board import Board
 from gpumon.units import GIB, MIB
@@ -199,3 +200,46 @@ def test_compare_says_what_changed_between_two_runs_of_different_lengths(gpumon,
     (change,) = gpumon("compare", *paths, "--json").json["changes"]
     power = next(figure for figure in change["figures"] if figure["benchmark"] == "power")
     assert (power["before"], power["after"], power["unit"]) == (400, 1380, "W")
+
+
+def test_a_job_that_already_hangs_is_stuck_and_one_that_spins_from_its_start_gets_longer():
+    assert_events(run((200, SPINNING)), ("stuck", 120))
+    assert_events(run((10, FREE), (700, SPINNING)), ("job_started", 10), ("stuck", 610))
+
+
+def test_a_gpu_that_is_lost_after_a_hang_is_a_new_fault_and_ends_no_job():
+    silent, lost = (Gpu(0, state=state) for state in ("unresponsive", "lost"))
+    observer = Observer()
+    readings = [TRAINING] * 9 + [silent] * 9 + [TRAINING] * 9 + [lost] * 20
+    events = events_of(cases.window(readings.__getitem__, seconds=46), observer)
+    assert events == [("fault", 9), ("fault", 27)] and observer.jobs
+
+
+def test_each_job_that_raises_the_same_xid_is_a_fault():
+    def crashing(second):
+        number = second // 30
+        process = replace(TRAINING.processes[0], pid=number + 1, job_id=f"job {number}")
+        xids = (Xid(31, cases.MOMENT + timedelta(seconds=(second - 20) // 30)),) * (second >= 20)
+        return replace(TRAINING, processes=(process,) * (second % 30 < 22), xids=xids)
+
+    events = events_of(cases.window(crashing, seconds=59))
+    assert [second for name, second in events if name == "fault"] == [20, 50]
+
+
+def test_a_command_that_fails_before_it_takes_a_gpu_is_told_of(machine, gpumon, tmp_path):
+    machine("h100")
+    gpumon("log", "--exec", "cat >>events", "--", "sh", "-c", "exit 3", cwd=tmp_path)
+    event = json.loads((tmp_path / "events").read_text())
+    assert (event["event"], event["level"]) == ("job_ended", "warn") and "code 3" in event[
+        "message"
+    ]
+
+
+def test_compare_takes_two_logs_from_nvidia_smi(gpumon, tmp_path):
+    paths = [tmp_path / f"{load}.csv" for load in (16, 96)]
+    for path in paths:
+        rows = (f"2026/03/02 12:00:{s:02}.000, 0, {path.stem} %, 9000 MiB\n" for s in range(30))
+        path.write_text(
+            "timestamp, index, utilization.gpu [%], memory.used [MiB]\n" + "".join(rows)
+        )
+    assert "Utilization rose from 16% to 96%" in gpumon("compare", *paths).stdout

@@ -55,7 +55,7 @@ def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine
     (tmp_path / "dev/nvidia0").write_bytes(b"x")
     (tmp_path / "train.py").write_text(JOB)
     with receiver() as (url, messages):
-        words = ["log", "--output", "night.jsonl.gz", "--stall-seconds", "30", "--on", "all"]
+        words = ["log", "--output", "night.jsonl.gz", "--stall-seconds", "20", "--on", "all"]
         words += ["--notify", url, "--exec", "cat >>events", "--", sys.executable, "train.py"]
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         with subprocess.Popen([*GPUMON, *words], cwd=tmp_path, text=True, **pipes) as log:
@@ -126,6 +126,7 @@ def test_a_test_message_shows_whether_the_set_up_works_and_hides_the_secret(gpum
         refused.returncode and "URL 1 (json://…)" in refused.stderr and "code 7" in refused.stderr
     )
     unknown = gpumon("watch", "--notify", "nosuch://topsecret")
+    assert "topsecret" not in gpumon("watch", "--notfy", "json://host/topsecret").stderr
     assert unknown.returncode and "topsecret" not in refused.stderr + unknown.stderr
 
 

@@ -149,3 +149,8 @@ def test_a_named_server_is_asked_every_five_seconds_without_a_proxy(machine, gpu
     assert (card["limit"], card["server"]["kind"]) == ("kv_cache", "vllm")
     (first, path), (second, _) = requests[:2]
     assert path == "/metrics" and second - first > 4.5
+
+
+def test_a_models_name_stays_plain_text():
+    page = client.parse(kind_named("ollama"), r'{"models": [{"name": "a\ud800\u001b[2J"}]}')
+    assert page.model == "a??[2J"

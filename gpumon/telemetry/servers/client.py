@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from gpumon.strings import printable
 from gpumon.telemetry.servers.kinds import ServerKind
 
 _PATIENCE_SECONDS = 3.0
@@ -109,4 +110,4 @@ def parse(kind: ServerKind, text: str) -> ServerPage:
         page = _read_metrics(kind, text) if kind.metrics else _read_loaded_models(text)
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         raise NoFiguresError("answers with none of the figures that gpumon knows.") from None
-    return page._replace(model=(page.model or "")[:_LONGEST_MODEL_NAME] or None)
+    return page._replace(model=printable((page.model or "")[:_LONGEST_MODEL_NAME]) or None)

@@ -18,6 +18,8 @@ SAMPLING_SECONDS = 4
 _SAMPLES_PER_SECOND = 19
 _PATIENCE_SECONDS = 15
 _FRAME = re.compile(r"(.*?) \((.*?)(?::([0-9]+))?\)")
+# A path may hold a semicolon too.
+_BETWEEN_FRAMES = re.compile(r"(?<=\));(?=[^;/]* \()")
 _WAITS = {"futex": "a lock", "poll": "a socket or pipe", "select": "a socket or pipe"}
 
 
@@ -45,7 +47,7 @@ def parse_samples(text: str) -> Counter[Stack]:
     samples = Counter[Stack]()
     for row in text.splitlines():
         frames, _, count = row.rpartition(" ")
-        matches = filter(None, map(_FRAME.fullmatch, frames.split(";")))
+        matches = filter(None, map(_FRAME.fullmatch, _BETWEEN_FRAMES.split(frames)))
         if (stack := tuple(Frame(m[1], m[2], int(m[3] or 0)) for m in matches)) and count.isdigit():
             samples[stack] += int(count)
     return samples

@@ -47,7 +47,8 @@ class NodeList(Feed):
         board.live = False
         return board
 
-    def follow_selection(self) -> Board:
+    def board_of_selected_node(self) -> Board:
+        """Return a board that has the selected node's latest snapshot."""
         node = self.selected
         if (name := node.name if node and node.snapshot else None) != self._board_node:
             self._board_node, self.board = name, self._new_board()

@@ -75,7 +75,7 @@ class FleetScreen(LiveScreen):
     def update_widgets(self) -> None:
         if self._list.fleet.failure:
             self.app.exit()
-        self._devices.board = self._list.follow_selection()
+        self._devices.board = self._list.board_of_selected_node()
         self._arrange()
         for canvas in self._canvases:
             canvas.redraw()

@@ -49,7 +49,10 @@ class Replay(Dashboard):
         Binding("w", "whole_run", show=False, priority=True),
         Binding("home", "jump(0)", show=False, priority=True),
         Binding("end", "jump(1)", show=False, priority=True),
-        *(Binding(str(tenth), f"jump({tenth / 10})", show=False) for tenth in range(10)),
+        *(
+            Binding(str(tenth), f"jump({tenth / 10})", show=False, priority=True)
+            for tenth in range(10)
+        ),
     ]
 
     def __init__(self, recording: Recording) -> None:

@@ -75,6 +75,7 @@ class BurstControl:
 
     @property
     def waiting(self) -> list[str]:
+        """The names of the benchmarks that are queued behind the running one."""
         return [request.benchmark for request in self._queue]
 
     def warm_up(self) -> None:

@@ -81,6 +81,7 @@ def _diagnosis_lines(group: Sequence[Diagnosis], width: int) -> list[Line]:
 
 
 def _stack_lines(job: Sequence[Diagnosis], width: int) -> list[Line]:
+    """Return the Python call stacks of a job's ranks and of its loader's workers."""
     lines: list[Line] = []
     workers = [place for place in job[0].where if place.in_worker][:1]
     for place in (*grouped_places(job), *workers):
@@ -135,7 +136,7 @@ class WhyScreen(BoardScreen):
         if board.run_diagnoses and self._is_of_whole_run:
             return _whole_run_lines(board.run_diagnoses, width)
         if not board.diagnoses:
-            why_not = "A burst is running." if board.running_burst else "Still watching."
+            why_not = "A burst is running." if board.running_burst else "Too few samples so far."
             return [[], [(f" {why_not if board.gpus else 'There is no GPU.'}", "quiet")]]
         lines = [[(f" What held each job back over the last {WINDOW_SECONDS:.0f} s", "quiet")]]
         worst_first = [

@@ -42,6 +42,7 @@ def _iteration_bars(result: Result, width: int, rows: int) -> list[Line]:
 
 
 def _speed(result: Result) -> Line:
+    """Return a burst's mean speed and its spread, or its status if it has no speed."""
     if result.status != "ok":
         return [(result.status, status_ink(result))]
     ink = LEVEL_INKS.get(result.level or "", "accent bold")

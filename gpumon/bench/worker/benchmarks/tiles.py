@@ -29,6 +29,7 @@ def tiled(tile: torch.Tensor, count: int) -> torch.Tensor:
 
 
 def holds(buffer: torch.Tensor, tile: torch.Tensor) -> bool:
+    """Return whether the buffer consists of the tile, repeated from start to end."""
     whole = len(buffer) // TILE_ELEMENTS
     rows, rest = buffer[: whole * TILE_ELEMENTS], buffer[whole * TILE_ELEMENTS :]
     tiles = tile.expand(whole, -1)
