@@ -56,7 +56,8 @@ def animation():
 
         def film(key=None):
             nonlocal celsius
-            is_loaded = key and "Esc cancels" in terminal.text and "looking" not in terminal.text
+            has_begun = node.scene.processes() or re.search("iteration |warming", terminal.text)
+            is_loaded = key and has_begun and "Esc cancels" in terminal.text
             for worker in workers_of(terminal.process.pid) if is_loaded else ():
                 node.scene.add_process(0, worker.pid, loads[key]["memory_used_mib"] - 500)
             for gpu, pid in () if is_loaded else node.scene.processes():
@@ -71,10 +72,11 @@ def animation():
         with opened(words[-2:], (110, 32), node.environment) as (terminal, _):
             terminal.read(45)
             for verdicts, key in enumerate(loads, 1):
-                for _ in range(5):
+                for _ in range(8):
                     film()
                 terminal.press(key)
                 while terminal.text.count("✓") < verdicts:
+                    assert len(frames) < 150, terminal.text
                     film(key)
             for _ in range(10):
                 film()
