@@ -43,10 +43,10 @@ def burst(terminal, key, verdicts):
 
 def animation():
     """Film two bursts. The stand-in's readings are set to follow them, as a card's would."""
-    idle = {"utilization": 0, "power_watts": 72, "memory_used_mib": 500, "sm_activity": 0}
+    idle = {"utilization": 0, "power_watts": 72, "sm_activity": 0}
     loads = {
-        "g": {"utilization": 100, "power_watts": "wave 680 700 3", "memory_used_mib": 4200},
-        "b": {"utilization": 100, "power_watts": "wave 430 450 3", "memory_used_mib": 13_000},
+        "g": {"utilization": 100, "power_watts": "wave 680 700 3"},
+        "b": {"utilization": 100, "power_watts": "wave 430 450 3"},
     }
     with tempfile.TemporaryDirectory() as folder:
         node = Node(Path(folder, "node"), standin.build(Path(folder)), "h100", gpus=1)
@@ -59,7 +59,7 @@ def animation():
             has_begun = node.scene.processes() or re.search("iteration |warming", terminal.text)
             is_loaded = key and has_begun and "Esc cancels" in terminal.text
             for worker in workers_of(terminal.process.pid) if is_loaded else ():
-                node.scene.add_process(0, worker.pid, loads[key]["memory_used_mib"] - 500)
+                node.scene.add_process(0, worker.pid, {"g": 3700, "b": 12_500}[key])
             for gpu, pid in () if is_loaded else node.scene.processes():
                 node.scene.remove_process(gpu, pid)
             celsius += 0.12 * ((74 if is_loaded else 38) - celsius)

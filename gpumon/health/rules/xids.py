@@ -135,7 +135,8 @@ def judge(gpu: Gpu, xids: Sequence[Xid] | None, now: datetime, since: datetime |
     return Finding.about("xid", gpu.index, level, predicate, next_step, f"Xid {ranked[0].code}")
 
 
-def _format_pci_address(address: kernel_log.Address) -> str:
+def _pci_text(address: kernel_log.Address) -> str:
+    """Return a PCI address as the kernel writes it."""
     return "{:04x}:{:02x}:{:02x}".format(*address)
 
 
@@ -168,7 +169,7 @@ def unlisted(listed: Sequence[Gpu], node: NodeSetup, log: KernelLog | None) -> I
         return
     explained = {*log.gone, *(at for at in log.xids if _fatal(log.xids[at]))} if log else set()
     for address in sorted(_on_the_bus(node) - {*addresses} - explained):
-        message = f"The GPU at {_format_pci_address(address)} is on the bus, but the driver does not list it."
+        message = f"The GPU at {_pci_text(address)} is on the bus, but the driver does not list it."
         yield Finding("missing_gpu", None, "warn", message, _missing_gpu_advice(node))
 
 
@@ -182,7 +183,7 @@ def of_switches(log: KernelLog, now: datetime, since: datetime) -> Iterator[Find
         # An NVSwitch is reset with all its GPUs, so only the driver's reload shows it.
         levels = {xid: _level(xid, Gpu(0), now, since, "sxid") for xid in raised}
         worst = max(raised, key=lambda xid: (SEVERITY[levels[xid]], xid.time))
-        message = f"The NVSwitch at {_format_pci_address(address)} raised {_in_words(worst, now, 'sxid')}."
+        message = f"The NVSwitch at {_pci_text(address)} raised {_in_words(worst, now, 'sxid')}."
         is_harmless = levels[worst] == "pass"
         next_step = "Stop all jobs, and reset every GPU and NVSwitch or reboot."
         yield Finding(
@@ -207,7 +208,7 @@ def of_missing_gpus(
         errors = first_few([_in_words(xid, now) for xid in fatal or raised])
         event = f"raised {errors}" if errors else "fell off the bus, or would not start"
         where = "in view" if hides_some else "listed"
-        message = f"The GPU at {_format_pci_address(address)} {event}, and is not {where}."
+        message = f"The GPU at {_pci_text(address)} {event}, and is not {where}."
         if hides_some or not (fatal or address in log.gone):
             yield Finding("missing_gpu", None, "pass", message, badge="Xid")
         else:

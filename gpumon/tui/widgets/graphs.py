@@ -24,7 +24,9 @@ def arrange(specs: Sequence[GraphSpec], width: int, height: int) -> Grid:
 
     if not specs:
         return []
-    rows = math.ceil(len(specs) / max(range(1, len(specs) + 1), key=room))
+    # Graphs of one width span the same time, so an even number of them gets even rows.
+    choices = [n for n in range(1, len(specs) + 1) if len(specs) % 2 or len(specs) % n == 0]
+    rows = math.ceil(len(specs) / max(choices, key=room))
     return [list(specs[start:end]) for start, end in _divide(len(specs), rows)]
 
 
