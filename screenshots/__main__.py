@@ -43,7 +43,7 @@ def burst(terminal, key, verdicts):
 
 def animation():
     """Film two bursts. The stand-in's readings are set to follow them, as a card's would."""
-    idle = {"utilization": 0, "power_watts": 72, "sm_activity": 0}
+    idle = {"utilization": 0, "memory_used_mib": 0, "power_watts": 72, "sm_activity": 0}
     loads = {
         "g": {"utilization": 100, "power_watts": "wave 680 700 3"},
         "b": {"utilization": 100, "power_watts": "wave 430 450 3"},
@@ -52,18 +52,21 @@ def animation():
         node = Node(Path(folder, "node"), standin.build(Path(folder)), "h100", gpus=1)
         node.scene.set("gpu", sm_clock_mhz=1755, **idle)
         words, _ = node.command()
-        frames, celsius = [], 38.0
+        frames, celsius, was_loaded = [], 38.0, False
 
         def film(key=None):
-            nonlocal celsius
-            has_begun = node.scene.processes() or re.search("iteration |warming", terminal.text)
-            is_loaded = key and has_begun and "Esc cancels" in terminal.text
-            for worker in workers_of(terminal.process.pid) if is_loaded else ():
-                node.scene.add_process(0, worker.pid, {"g": 3700, "b": 12_500}[key])
-            for gpu, pid in () if is_loaded else node.scene.processes():
-                node.scene.remove_process(gpu, pid)
+            nonlocal celsius, was_loaded
+            is_running = "Esc cancels" in terminal.text and workers_of(terminal.process.pid)
+            is_loaded = (
+                key
+                and is_running
+                and (was_loaded or re.search("iteration |warming", terminal.text))
+            )
+            was_loaded = is_loaded
             celsius += 0.12 * ((74 if is_loaded else 38) - celsius)
-            readings = {**loads[key], "sm_activity": 96} if is_loaded else idle
+            readings = (
+                {**loads[key], "sm_activity": 96, "memory_used_mib": 1000} if is_loaded else idle
+            )
             tensor = 88 if is_loaded and key == "g" else 0
             node.scene.set("gpu", temperature=round(celsius), tensor_activity=tensor, **readings)
             terminal.read(0.4)

@@ -31,7 +31,9 @@ BAD = {
 @pytest.mark.parametrize("taker", TAKERS)
 def test_a_bad_path_is_named_and_nothing_is_replaced(tmp_path, monkeypatch, capsys, taker, fault):
     monkeypatch.setattr("gpumon.fleet.ssh.require_client", lambda: None)
-    monkeypatch.setattr("gpumon.fleet.session.run_sessions", lambda *_: pytest.fail("ssh was reached"))
+    monkeypatch.setattr(
+        "gpumon.fleet.session.run_sessions", lambda *_: pytest.fail("ssh was reached")
+    )
     (folder := tmp_path / "here").mkdir()
     monkeypatch.chdir(folder)
     if fault == "deleted folder":

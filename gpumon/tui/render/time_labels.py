@@ -55,11 +55,17 @@ def time_labels(
     if not board.recorded and (is_relative or not lag):
         place(axis.cells, f" -{units.duration(lag)} " if lag else " now ", "quiet")
     end = placed[0][0] if placed else axis.cells
-    for event in sorted(events, key=lambda event: event.level == "info"):
+
+    def mark(event: Event) -> None:
         if axis.bounds[0] < (instant := board.instant_of(event)) <= axis.bounds[-1] + 1:
             place(min(axis.cell(instant), end - 1), *EVENT_MARKS[event.level])
+
+    for event in (event for event in events if event.level != "info"):
+        mark(event)
     for first, last, name in reversed(bursts):
         place(min(first, end - len(name)), name.ljust(min(last + 1, end) - first, "━"), "accent")
+    for event in events:
+        mark(event)
     start_label = [(0, f"-{units.duration(lag + axis.seconds)}")]
     for cell, text in start_label if is_relative else _clock_ticks(board, axis):
         place(cell - len(text) // 2 - 1, f" {text} ", "quiet")
