@@ -75,13 +75,13 @@ def animation():
         with opened(words[-2:], (110, 32), node.environment) as (terminal, _):
             terminal.read(45)
             for verdicts, key in enumerate(loads, 1):
-                for _ in range(8):
+                for _ in range(12):
                     film()
                 terminal.press(key)
                 while terminal.text.count("✓") < verdicts:
                     assert len(frames) < 150, terminal.text
                     film(key)
-            for _ in range(10):
+            for _ in range(16):
                 film()
         caption = "gpumon on the tests' stand-in driver, with modelled speeds: simulated"
         screens = (SimpleNamespace(columns=110, lines=32, buffer=frame) for frame in frames)
