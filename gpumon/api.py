@@ -25,6 +25,7 @@ from gpumon.health.findings import Finding, Verdict
 from gpumon.sharing.obstacles import Request
 from gpumon.sharing.search import GpuSearch
 from gpumon.telemetry import claims
+from gpumon.telemetry.clock import INTERVAL_LIMITS
 from gpumon.telemetry.demo import DemoSource
 from gpumon.telemetry.machine import open_source
 from gpumon.telemetry.readings import Gpu as Gpu
@@ -83,8 +84,9 @@ def stream(
     interval: float = 1.0, gpus: Gpus = None, *, demo: bool = False
 ) -> Generator[Snapshot, None, None]:
     """Yield a snapshot every `interval` seconds, until closed. A slow reader gets the newest."""
-    if not 0.1 <= interval <= 3600:
-        raise UsageError(f"The interval is {interval}. Give seconds from 0.1 to 3600.")
+    low, high = INTERVAL_LIMITS
+    if not low <= interval <= high:
+        raise UsageError(f"The interval is {interval}. Give seconds from {low} to {high}.")
     return _stream(interval, _listed(gpus), demo)
 
 

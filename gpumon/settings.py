@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from gpumon.errors import GpumonError
 from gpumon.folders import user_folder
 from gpumon.report.atomic import write_atomically
+from gpumon.telemetry.clock import INTERVAL_LIMITS
 from gpumon.telemetry.history import GRAPH_NAMES
 
 if TYPE_CHECKING:
     import tomlkit
 
-SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS = 0.1, 3600
 _LARGEST_FILE_BYTES = 64 * 1024
 
 
@@ -45,7 +45,7 @@ def _theme(value: object) -> str:
 
 
 def _interval(value: Any) -> float:
-    low, high = SHORTEST_INTERVAL_SECONDS, LONGEST_INTERVAL_SECONDS
+    low, high = INTERVAL_LIMITS
     if type(value) not in (int, float) or not low <= value <= high:
         raise ValueError(f"must be a number of seconds from {low} to {high}, not {value!r}.")
     return float(value)

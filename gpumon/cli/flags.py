@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpumon.cli import output
 from gpumon.errors import UsageError
+from gpumon.telemetry.clock import INTERVAL_LIMITS
 from gpumon.telemetry.selection import Selection
 
 if TYPE_CHECKING:
@@ -51,12 +52,13 @@ def whole_number(lowest: int, highest: int) -> Callable[[str], int]:
 
 
 def interval_seconds(text: str) -> float:
+    low, high = INTERVAL_LIMITS
     try:
-        if 0.1 <= (seconds := float(text)) <= 3600:
+        if low <= (seconds := float(text)) <= high:
             return seconds
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds from 0.1 to 3600")
+    raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds from {low} to {high}")
 
 
 def _interpreter(text: str) -> str:

@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpumon.cli import event_flags, flags, output
-from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.documents.codec import dumps
 from gpumon.documents.kinds import document
 from gpumon.errors import GpumonError, UsageError
@@ -173,7 +172,6 @@ def run(arguments: argparse.Namespace) -> int:
         first = sampler.settled_snapshot(on_wait=output.say)
         tell = partial(notifier.send, host=first.host.name, simulated=first.simulated)
         observer = Observer(arguments.stall_seconds, sampler.interval, whole_run=bool(words))
-        observer.calibrate(stored_calibrations(first.gpus))
         connect_sources(observer, sampler)
         if words:
             from gpumon.recording.job import LiveSummary

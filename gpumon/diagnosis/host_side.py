@@ -17,6 +17,9 @@ _THROTTLED_PERCENT, _CROWDED_PERCENT, _IO_WAIT_PERCENT = 20, 92, 25
 # Kernels that fill less of the GPU than this are over before the next can be launched.
 _SMALL_KERNEL_SHARE = 0.5
 
+CHECKPOINT_ADVICE = (
+    "Save less often or to faster storage, or save in the background (`async_save`)."
+)
 _FEWER_LAUNCHES = (
     "Use larger batches, CUDA graphs or `torch.compile`, and avoid `.item()` in the loop."
 )
@@ -39,7 +42,7 @@ def pause_verdict(window: GpuWindow, lost: float) -> LimitVerdict | None:
         return LimitVerdict(
             "stalls",
             f"pauses while its process writes {units.throughput(written)}, as for a checkpoint.",
-            "Save less often or to faster storage, or save in the background (`async_save`).",
+            CHECKPOINT_ADVICE,
             lost_percent=lost,
         )
     if worked and pause >= _PAUSE_SECONDS and not _loader_is_full(window):

@@ -29,6 +29,8 @@ Limit = Literal[
 ]
 
 
+# A GPU that loses this share of its time makes no progress.
+STOPPED_PERCENT = 99.5
 NO_WORK: tuple[Limit, ...] = ("free", "held", "unknown")
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from gpumon.diagnosis.limits import Diagnosis, Limit, LimitVerdict
+from gpumon.diagnosis.host_side import CHECKPOINT_ADVICE
+from gpumon.diagnosis.limits import STOPPED_PERCENT, Diagnosis, Limit, LimitVerdict
 from gpumon.diagnosis.window import GpuWindow
 from gpumon.strings import spans
 from gpumon.telemetry.job_readings import Activity, CodeLocation
@@ -50,10 +51,8 @@ def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) ->
     """Return the verdict as the process's stack samples correct it."""
     shares, limit, lost = _shares(window), verdict.limit, verdict.lost_percent
     if shares["saving"] >= _MOST_OF_THE_TIME and limit != "stalls":
-        advice = "Save less often or to faster storage, or save in the background (`async_save`)."
-        return LimitVerdict(
-            "stalls", "pauses while its process saves a checkpoint.", advice, (), lost
-        )
+        message = "pauses while its process saves a checkpoint."
+        return LimitVerdict("stalls", message, CHECKPOINT_ADVICE, (), lost)
     if limit == "stuck":
         return verdict
     if shares["loading"] >= _MOST_OF_THE_TIME and limit != "input":
@@ -101,7 +100,8 @@ def among_ranks(
     """Return the verdicts of a job that has stopped with its ranks at different lines."""
     groups: dict[tuple[str, int], list[tuple[GpuWindow, CodeLocation]]] = defaultdict(list)
     for window in job:
-        if verdicts[window.gpu.index].lost_percent < 99.5 or not (place := _own_place(window)):
+        has_stopped = verdicts[window.gpu.index].lost_percent >= STOPPED_PERCENT
+        if not has_stopped or not (place := _own_place(window)):
             return {}
         groups[place.file, place.line].append((window, place))
 

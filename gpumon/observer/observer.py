@@ -47,7 +47,7 @@ class Observer:
     def __init__(
         self, stall_seconds: float = STALL_SECONDS, interval: float = 1.0, whole_run: bool = False
     ) -> None:
-        """With `whole_run`, it also keeps every job, and a diagnosis of the run by phases."""
+        """With `whole_run`, it also keeps a diagnosis of the whole run by phases."""
         # The warnings and failures that hold now, worst first.
         self.findings: tuple[Finding, ...] = ()
         # The diagnoses of the last few seconds, by the GPU's index.

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from gpumon import units
 from gpumon.diagnosis.host_side import SAVING_BYTES_A_SECOND
-from gpumon.diagnosis.limits import Diagnosis
+from gpumon.diagnosis.limits import STOPPED_PERCENT, Diagnosis
 from gpumon.diagnosis.stack_evidence import grouped_places, place_words
 from gpumon.observer.events import FLAPPING_SECONDS
 from gpumon.telemetry.job_readings import CodeLocation
@@ -36,7 +36,7 @@ class ProgressChange(NamedTuple):
 
 
 def _has_stopped(diagnosis: Diagnosis) -> bool:
-    return diagnosis.lost_percent.get(diagnosis.limit, 0) >= 99.5
+    return diagnosis.lost_percent.get(diagnosis.limit, 0) >= STOPPED_PERCENT
 
 
 def _is_waiting(diagnosis: Diagnosis) -> bool:

@@ -21,8 +21,8 @@ def diagnose_recording(
     recording: Recording, readings: int, last_seconds: float | None = None
 ) -> tuple[list[Diagnosis], float]:
     """Return each GPU's diagnosis from about `readings` readings, and the percentage read."""
-    calibrations = stored_calibrations(Player(recording).snapshot().gpus)
-    summary, player, run = recording.summary, Player(recording), RunDiagnosis(calibrations)
+    summary, player = recording.summary, Player(recording)
+    run = RunDiagnosis(stored_calibrations(player.snapshot().gpus))
     length = min(player.length, last_seconds or math.inf)
     first, samples = player.length - length, summary.samples * length / (player.length or 1)
     affordable = readings / max(1, len(summary.gpus))
@@ -49,10 +49,11 @@ def complete_summary(
 
     Those are worked out from every sample, so that none is missed.
     """
-    summary, player = recording.summary, Player(recording)
+    summary = recording.summary
     if not summary.lacks_events:
         summary.diagnoses, summary.read_percent = diagnose_recording(recording, _QUICK)
         return
+    player = Player(recording)
     observer = Observer(interval=recording.blocks[0].timeline.interval, whole_run=True)
     observer.calibrate(stored_calibrations(player.snapshot().gpus))
     whole = Summary()

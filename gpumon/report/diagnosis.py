@@ -5,11 +5,10 @@ from itertools import groupby
 
 from gpumon import units
 from gpumon.diagnosis.limits import Diagnosis
+from gpumon.observer.events import gpu_names
 from gpumon.report.table import aligned
-from gpumon.strings import counted, printable, spans
+from gpumon.strings import counted, printable
 from gpumon.telemetry.job_readings import Server
-from gpumon.telemetry.readings import Gpu, Host, HostUse
-from gpumon.telemetry.sensor import PERCENT, Sensor, sensors_of
 
 _COLUMNS = {
     "UTIL": "utilization_percent",
@@ -22,14 +21,6 @@ _PRECISIONS = {"half": "if in fp16 or bf16", "fp64": "in fp64", "int8": "in int8
 # Below this, small matrices keep the tensor cores busy with padding.
 _DENSE_PERCENT = 10
 _MOST_PHASES = 12
-_SENSORS = {
-    **sensors_of(Gpu),
-    **sensors_of(HostUse),
-    **{
-        f"host_{name}": s._replace(labels=f"host {s.label}") for name, s in sensors_of(Host).items()
-    },
-    "process_cpu_percent": Sensor("process CPU", PERCENT),
-}
 
 
 def rounded_tflops(tflops: float) -> str:
@@ -65,16 +56,6 @@ def server_words(server: Server | None) -> str:
         "no figures" if server.problem else None,
     ]
     return printable(" · ".join(filter(None, parts))) + " "
-
-
-def evidence(diagnosis: Diagnosis) -> str:
-    """Return a diagnosis's evidence as one line, leaving out figures that are next to zero."""
-    shown = (
-        (_SENSORS[name].label, _SENSORS[name].unit.format(value))
-        for name, value in diagnosis.evidence.items()
-        if value >= (1e6 if name.endswith("second") else 0.5)
-    )
-    return ", ".join(f"{label} {value}" for label, value in shown)
 
 
 def limits(diagnosis: Diagnosis) -> str:
@@ -132,7 +113,7 @@ def group_by_diagnosis(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
 def message(group: Sequence[Diagnosis]) -> str:
     """Return the message of a group's first GPU, and name the others that are like it."""
     first, others = group[0], [diagnosis.index for diagnosis in group[1:]]
-    likewise = f"Likewise GPU{'s' * (len(others) > 1)} {spans(others)}." if others else None
+    likewise = f"Likewise {gpu_names(others)}." if others else None
     return " ".join(filter(None, (first.message, achieved(first), likewise)))
 
 

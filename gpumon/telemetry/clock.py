@@ -13,6 +13,9 @@ _POLL_SECONDS = 0.1
 # When `running` was last called, and what it returned. As one value, it needs no lock.
 _last_look = (time.monotonic(),) * 2
 
+# The shortest and the longest time between samples, in seconds.
+INTERVAL_LIMITS = (0.1, 3600)
+
 
 def now() -> float:
     """Return seconds that never jump, and that go on during a suspend, which so shows as a gap."""

@@ -203,4 +203,4 @@ def test_any_readings_get_a_diagnosis_in_words(drawn):
     ]
     found = diagnose(window(*gpus, seconds=5))
     assert [each.index for each in found] == list(range(len(gpus)))
-    assert "None" not in str([words.paragraphs(found), *map(words.evidence, found)])
+    assert "None" not in str(words.paragraphs(found))

@@ -6,12 +6,11 @@ import re
 import signal
 import subprocess
 import sys
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.conftest import GPUMON
+from tests.local_server import QuietHandler, local_server
 from tests.occupant import occupant
 from tests.terminal import Terminal
 from tests.waiting import eventually
@@ -34,19 +33,14 @@ sys.exit(3)
 def receiver(status=200):
     messages = []
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
             messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(status)
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"json://127.0.0.1:{server.server_port}/topsecret", messages
-        server.shutdown()
+    with local_server(Handler) as port:
+        yield f"json://127.0.0.1:{port}/topsecret", messages
 
 
 def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine, gpumon, tmp_path):

@@ -1,10 +1,8 @@
 """Pages written from vLLM's and SGLang's source, and servers that misbehave."""
 
-import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -18,6 +16,7 @@ from gpumon.telemetry.servers.rates import ServerRates
 from gpumon.telemetry.servers.reader import with_server
 from tests.diagnosis.cases import window
 from tests.diagnosis.test_rules import ASLEEP, gpu
+from tests.local_server import QuietHandler, local_server
 
 DECODING = gpu(99, 70, 6, 80, 500)
 SERVER = Server("vllm", "m", 1000, 9000, 8, 0, 40, stalled_seconds=0)
@@ -105,7 +104,7 @@ def test_a_server_without_requests_is_no_stalled_job_and_its_tokens_are_summed_u
 def answering(status, body, pause=0):
     requests = []
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_GET(self):
             requests.append((time.monotonic(), self.path))
             self.send_response(status)
@@ -116,13 +115,8 @@ def answering(status, body, pause=0):
                     self.wfile.write(body() if callable(body) else body)
                     time.sleep(pause)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", requests
-        server.shutdown()
+    with local_server(Handler) as port:
+        yield f"http://127.0.0.1:{port}", requests
 
 
 @pytest.mark.parametrize(
