@@ -137,7 +137,8 @@ def measured(mishap, at, on_send=lambda report: None):
 
 def stop_this_process():
     """For a moment, which is told as a minute."""
-    wait = 'until grep -q "^State:.T" /proc/$PPID/status; do :; done'
+    # On a busy machine, a stop this short could end before the worker's other thread has run.
+    wait = 'while grep -q "^State:.[^T]" /proc/$PPID/task/*/status; do :; done'
     subprocess.run(["sh", "-c", f"kill -STOP $PPID; {wait}; kill -CONT $PPID"], timeout=PATIENCE)
     return 60
 
