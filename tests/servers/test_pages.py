@@ -68,6 +68,26 @@ def test_sglangs_ranks_count_once(prefix):
     )
 
 
+def test_sglangs_priorities_repeat_its_queue_but_divide_its_tokens():
+    def page(tokens):
+        queues = {"": 9, "0": 4, "5": 5}
+        return "".join(
+            f'sglang:num_queue_reqs{{dp_rank="{rank}",priority="{priority}"}} {queue}\n'
+            f'sglang:generation_tokens_total{{priority="{priority}",is_streaming="{rank == 0}"}} '
+            f"{tokens}\n"
+            for rank in (0, 1)
+            for priority, queue in queues.items()
+        )
+
+    server = after("sglang", page(0), page(50))
+    assert (server.requests_waiting, server.tokens_per_second) == (18, 60)
+
+
+def test_vllms_breakdowns_are_not_added_to_its_totals():
+    extra = 'vllm:num_requests_waiting_by_reason{engine="0",reason="capacity"} 20\n'
+    assert after("vllm", vllm_page(1) + extra).requests_waiting == 40
+
+
 def test_a_restart_gives_no_rate_and_tokens_that_stop_are_timed():
     assert after("vllm", vllm_page(100), vllm_page(1)).tokens_per_second is None
     assert after("vllm", *[vllm_page(100)] * 6).stalled_seconds == 25

@@ -19,6 +19,8 @@ _LARGEST_PAGE_BYTES = 4 * 2**20
 _LONGEST_MODEL_NAME = 80
 # With tensor parallelism every rank may repeat the same figure.
 _REPEATING_LABELS = ("tp_rank", "pp_rank", "moe_ep_rank")
+# SGLang gives its number of requests in all, and then again for each priority.
+_REPEATING_LABELS_OF_GAUGES = (*_REPEATING_LABELS, "priority")
 
 
 class ServerError(Exception):
@@ -80,7 +82,9 @@ def _read_metrics(kind: ServerKind, text: str) -> ServerPage:
     for family in text_string_to_metric_families("\n".join(lines) + "\n"):
         for name, labels, value, *_ in family.samples:
             if math.isfinite(value) and 0 <= value < 1e18:
-                engine = frozenset(i for i in labels.items() if i[0] not in _REPEATING_LABELS)
+                is_counter = name.endswith(("_total", "_sum", "_count"))
+                repeating = _REPEATING_LABELS if is_counter else _REPEATING_LABELS_OF_GAUGES
+                engine = frozenset(label for label in labels.items() if label[0] not in repeating)
                 engines = values[name.replace(":", "_")]
                 engines[engine] = max(value, engines.get(engine, 0))
                 models.add(labels.get("model_name"))
