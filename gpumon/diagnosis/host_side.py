@@ -12,7 +12,7 @@ SAVING_BYTES_A_SECOND = 20e6
 _PAUSE_SECONDS, _WORK_SECONDS = 2.9, 1.4
 # A thread that launches kernels never sleeps: it spins even while it waits for the GPU.
 _AWAKE_PERCENT = 75
-_ASKING_PERCENT = 10
+_ASKING_PERCENT, _CPU_WAIT_PERCENT = 10, 40
 _THROTTLED_PERCENT, _CROWDED_PERCENT, _IO_WAIT_PERCENT = 20, 92, 25
 # Kernels that fill less of the GPU than this are over before the next can be launched.
 _SMALL_KERNEL_SHARE = 0.5
@@ -98,11 +98,12 @@ def _cpu_shortage(window: GpuWindow) -> tuple[str, str] | None:
         )
     # What hardly asks for the CPU gets it even on a full host.
     asks = taken / (1 + window.amount("workers")) >= _ASKING_PERCENT
+    free_cores = "Free some cores, or make each sample cheaper to prepare."
     if asks and (load := window.amount("host_cpu_percent")) >= _CROWDED_PERCENT:
-        return (
-            f"The host's cores are {load:.0f}% busy.",
-            "Free some cores, or make each sample cheaper to prepare.",
-        )
+        return f"The host's cores are {load:.0f}% busy.", free_cores
+    # Other programs may crowd just the job's cores, or leave it so little that it seems to sleep.
+    if (waiting := window.amount("workers_cpu_wait_percent")) >= _CPU_WAIT_PERCENT:
+        return f"Its workers wait for a core {waiting:.0f}% of the time.", free_cores
     return None
 
 

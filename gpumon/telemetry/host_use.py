@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import psutil
 
@@ -61,6 +62,7 @@ class _WatchedProcess:
         self._threads: dict[int, procfs.Stat] = {}
         self._family: dict[int, procfs.Stat] = {}
         self._totals: dict[tuple[int, str], int] = {}
+        self._cpu_waits: dict[int, float] = {}
         self._cores: int | None = None
         self._quota_group: Path | None = None
 
@@ -95,6 +97,9 @@ class _WatchedProcess:
         self._read_at, self._threads = now, _stats(threads, self._pid)
         self._family = _stats(descendants)
         totals_before, self._totals = self._totals, self._read_totals([self._pid, *self._family])
+        waits_before = self._cpu_waits
+        waits = {pid: procfs.cpu_wait_seconds(pid) for pid in self._family}
+        self._cpu_waits = {pid: seconds for pid, seconds in waits.items() if seconds is not None}
         if then is None:
             return None
         ticks = (now - then) * procfs.TICKS_A_SECOND
@@ -121,6 +126,10 @@ class _WatchedProcess:
             ),
             default=None,
         )
+        waited = [
+            min(100, 100 * max(0, self._cpu_waits[pid] - waits_before[pid]) / (now - then))
+            for pid in self._cpu_waits.keys() & waits_before.keys() & {*workers}
+        ]
         read, written, periods = rise("read_bytes"), rise("write_bytes"), rise("nr_periods")
         return HostUse(
             busiest_thread_percent=busiest and min(100, round(100 * busiest / ticks)),
@@ -133,6 +142,7 @@ class _WatchedProcess:
             workers_at_full_cpu=sum(shares[pid] >= _FULL_CPU_PERCENT for pid in workers),
             workers_cpu_percent=round(sum(shares[pid] for pid in workers)),
             workers_io_wait_percent=round(100 * len(waiting & {*workers}) / max(1, len(workers))),
+            workers_cpu_wait_percent=round(fmean(waited)) if waited else None,
         )
 
 

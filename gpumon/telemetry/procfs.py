@@ -56,6 +56,12 @@ def read_stat(pid: int, thread_of: int | None = None) -> Stat | None:
         return None
 
 
+def cpu_wait_seconds(pid: int) -> float | None:
+    """Return how long a process's main thread has waited for a core since it started."""
+    fields = (read_text(Path(f"/proc/{pid}/schedstat")) or "").split()
+    return int(fields[1]) / 1e9 if fields[1:] else None
+
+
 @cache
 def in_container() -> bool:
     try:

@@ -2,9 +2,10 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 import gpumon as api
@@ -17,25 +18,43 @@ from tests.tui.harness import drawn, still_dashboard
 TRAINING = cases.JOBS / "transformer-bf16.jsonl.gz"
 
 
-def test_real_data_loaders_are_told_apart(machine, gpumon, tmp_path):
-    scene, device = machine("h100x8"), tmp_path / "dev" / "nvidia0"
+@contextmanager
+def loaders(scene, folder, *kinds):
+    """Yield jobs with real DataLoaders, one for each GPU. The kinds are loading.py's arguments."""
+    device = folder / "dev" / "nvidia0"
     device.parent.mkdir()
     device.write_bytes(b"x")
     script = Path(__file__).with_name("loading.py")
     with ExitStack() as stack:
-        jobs = []
-        for words in (["1", "computes"], ["2", "sleeps"], ["0", "computes"]):
-            command = [sys.executable, script, *words, device]
-            jobs.append(
-                stack.enter_context(
-                    subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
-                )
-            )
-            stack.callback(os.killpg, jobs[-1].pid, signal.SIGKILL)
+        jobs = [start(stack, script, *words, device) for words in kinds]
         for index, job in enumerate(jobs):
             job.stdout.readline()
             scene.set(f"gpu {index}", utilization=15, sm_activity=13)
             scene.add_process(index, job.pid, 9000)
+        yield jobs
+
+
+def start(stack, *words):
+    job = subprocess.Popen([sys.executable, *words], stdout=subprocess.PIPE, start_new_session=True)
+    stack.enter_context(job)
+    stack.callback(os.killpg, job.pid, signal.SIGKILL)
+    return job
+
+
+def test_a_worker_that_others_keep_off_its_core_is_short_of_cpu(machine, gpumon, tmp_path):
+    with loaders(machine("h100"), tmp_path, ["1", "computes"]) as (job,), ExitStack() as stack:
+        (worker,) = psutil.Process(job.pid).children()
+        rivals = [psutil.Process(start(stack, "-c", "while True: pass").pid) for _ in range(2)]
+        for process in (worker, *rivals):
+            process.cpu_affinity([min(os.sched_getaffinity(0))])
+        (gpu,) = gpumon("why", "--seconds", 3, "--json", "--no-stacks").json["gpus"]
+    assert gpu["evidence"]["workers_cpu_wait_percent"] >= 40
+    assert gpu["limit"] == "input" and "is short of CPU" in gpu["message"]
+
+
+def test_real_data_loaders_are_told_apart(machine, gpumon, tmp_path):
+    kinds = ["1", "computes"], ["2", "sleeps"], ["0", "computes"]
+    with loaders(machine("h100x8"), tmp_path, *kinds):
         slow, sleeping, none, free = gpumon("why", "--seconds", 3, "--json").json["gpus"][:4]
     limits = [each["limit"] for each in (slow, sleeping, none, free)]
     assert limits == ["input", "input", "input", "free"]
