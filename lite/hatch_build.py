@@ -11,8 +11,9 @@ HERE = Path(__file__).resolve().parent
 # An sdist cannot reach above itself, so it carries what it needs in this folder.
 IN_SDIST = "full"
 FULL = HERE / IN_SDIST if (HERE / "PKG-INFO").exists() else HERE.parent
-# gpumon never imports numpy. It is there for torch, and would be half of this install.
-LEFT_OUT = ("torch", "numpy")
+# gpumon never imports numpy. It is there for torch, and would be half of this install. pystack
+# would be another quarter, and only `log --` and `free --` use it.
+LEFT_OUT = ("torch", "numpy", "pystack")
 
 
 class Metadata(MetadataHookInterface):

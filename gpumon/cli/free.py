@@ -19,6 +19,7 @@ from gpumon.sharing.obstacles import Request
 from gpumon.sharing.search import GpuSearch, SearchResult
 from gpumon.strings import printable
 from gpumon.telemetry import claims
+from gpumon.telemetry.stacks.wrapper import offer_stacks
 
 TAKES_COMMAND = True
 _SIZE = re.compile(r"([0-9]{1,7}(?:\.[0-9]+)?) ?([MGT])(?:i?B)?", re.IGNORECASE)
@@ -116,12 +117,13 @@ def run(arguments: argparse.Namespace) -> int:
         if not (words and answer.chosen):
             return _print(answer, arguments)
 
-        def extend_claim_to(pid: int) -> None:
+        def on_start(pid: int) -> None:
             claimed.announce_claim(answer.chosen, pid)
             claimed.keep_while_running(pid)
+            offer_stacks()
 
         try:
-            code = run_command(words, extend_claim_to, inherited, answer.variables)
+            code = run_command(words, on_start, inherited, answer.variables)
         except NotStartedError as error:
             output.say(str(error))
             return error.exit_code

@@ -27,6 +27,7 @@ from gpumon.observer.observer import Observer
 from gpumon.observer.sources import connect_sources
 from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.sampler import Sampler
+from gpumon.telemetry.stacks.wrapper import offer_stacks
 
 if TYPE_CHECKING:
     from gpumon.recording.job import LiveSummary
@@ -176,6 +177,8 @@ def run(arguments: argparse.Namespace) -> int:
         if words:
             from gpumon.recording.job import LiveSummary
 
+            if sampler.stacks.is_enabled:
+                offer_stacks()
             live = LiveSummary(sampler, observer, tell, recorder)
             return _run_and_summarize(live, recorder, words, inherited, notifier)
         if recorder is None:

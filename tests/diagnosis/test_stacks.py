@@ -2,9 +2,12 @@
 
 import json
 import os
+import socket
+import struct
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -14,8 +17,11 @@ import pytest
 from gpumon.diagnosis.diagnose import diagnose
 from gpumon.report.diagnosis import group_by_diagnosis
 from gpumon.telemetry.job_readings import CodeLocation, Stacks
+from gpumon.telemetry.stacks import py_spy
 from gpumon.telemetry.stacks.places import places_of
 from gpumon.telemetry.stacks.py_spy import parse_samples
+from gpumon.telemetry.stacks.reader import read_stacks
+from tests.conftest import GPUMON
 from tests.diagnosis.cases import window
 from tests.diagnosis.test_rules import ASLEEP
 from tests.waiting import eventually
@@ -69,13 +75,17 @@ dist.all_reduce(torch.ones(1))  # reduce
 """
 
 
-@contextmanager
-def running(folder, script, ranks=1):
-    """Yield the PIDs by rank, once each has reached the interesting part."""
+def prepare(folder, script):
     for name in ("dev", "ready"):
         (folder / name).mkdir()
     (folder / "dev/nvidia0").write_bytes(b"x")
     (folder / "train.py").write_text(START + script)
+
+
+@contextmanager
+def running(folder, script, ranks=1):
+    """Yield the PIDs by rank, once each has reached the interesting part."""
+    prepare(folder, script)
     shared = {
         **os.environ,
         "WORLD_SIZE": str(ranks),
@@ -194,3 +204,63 @@ def test_gpus_at_different_lines_are_not_said_to_be_alike():
 
     groups = group_by_diagnosis(diagnose(window(at("a.py"), at("b.py"), at("a.py"))))
     assert [[gpu.index for gpu in group] for group in groups] == [[0, 2], [1]]
+
+
+@contextmanager
+def wrapped_ranks(folder):
+    """Yield the PIDs of three ranks that a real torchrun started under `gpumon free`."""
+    prepare(folder, RANKS)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "3"]
+    torchrun += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    torchrun += ["--local-addr", "127.0.0.1"]
+    command = [*GPUMON, "free", "--", *torchrun, "train.py"]
+    variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
+    with subprocess.Popen(command, cwd=folder, env=variables) as process:
+        try:
+            eventually(lambda: len(list((folder / "ready").iterdir())) == 3, timeout=180)
+            names = sorted(path.name for path in (folder / "ready").iterdir())
+            yield [int(name.split("-")[1]) for name in names]
+        finally:
+            for child in psutil.Process(process.pid).children(recursive=True):
+                with suppress(psutil.Error):
+                    child.kill()
+
+
+@pytest.fixture
+def py_spy_is_refused(monkeypatch):
+    """Yama's scope 1 does this, and a test cannot turn it on."""
+
+    def refuse(pid):
+        raise py_spy.NotPermittedError("Refused.")
+
+    monkeypatch.setattr(py_spy, "sample", refuse)
+
+
+def test_the_wrapper_reads_torchruns_ranks_where_py_spy_may_not(
+    machine, tmp_path, py_spy_is_refused
+):
+    machine("h100")
+    with wrapped_ranks(tmp_path) as pids, ThreadPoolExecutor() as pool:
+        places = [stacks.places[0] for stacks in pool.map(read_stacks, pids)]
+    assert [(place.line, place.call) for place in places] == [
+        *[(line_of(RANKS, "reduce"), "all_reduce")] * 2,
+        (line_of(RANKS, "late"), None),
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-stacks"]])
+def test_log_offers_the_stacks_of_its_own_job_only(tmp_path, py_spy_is_refused, flags):
+    prepare(tmp_path, "ready(); sys.stdin.read()  # read")
+    command = [*GPUMON, "log", "--demo", *flags, "--", sys.executable, "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE) as process:
+        eventually(lambda: list((tmp_path / "ready").iterdir()))
+        stacks = read_stacks(int(next((tmp_path / "ready").iterdir()).name.split("-")[1]))
+        if flags:
+            assert stacks == Stacks(problem="Refused.")
+            return
+        assert stacks.places[0].text.endswith("# read")
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.connect(f"\0gpumon/stacks/{process.pid}")
+            connection.sendall(struct.pack("i", os.getpid()))
+            assert connection.recv(1) == b""
+    assert process.returncode == 0

@@ -8,6 +8,7 @@ import subprocess
 import sysconfig
 import tempfile
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +17,12 @@ from gpumon.telemetry.sysfs import read_text
 
 SAMPLING_SECONDS = 4
 _SAMPLES_PER_SECOND = 19
-_PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 15
 _FRAME = re.compile(r"(.*?) \((.*?)(?::([0-9]+))?\)")
 # A path may hold a semicolon too.
 _BETWEEN_FRAMES = re.compile(r"(?<=\));(?=[^;/]* \()")
-_WAITS = {"futex": "a lock", "poll": "a socket or pipe", "select": "a socket or pipe"}
+# By a part of the name of the kernel function in which a thread sleeps.
+_WAITS = {"futex": "a lock", **dict.fromkeys(("poll", "select", "pipe"), "a socket or pipe")}
 
 
 class Frame(NamedTuple):
@@ -35,6 +37,10 @@ Stack = tuple[Frame, ...]
 
 class UnreadableStacksError(Exception):
     """A process's stacks could not be read. The text says why, and what would help."""
+
+
+class NotPermittedError(UnreadableStacksError):
+    """The kernel does not let py-spy read the process's memory."""
 
 
 def _program() -> str | None:
@@ -53,15 +59,23 @@ def parse_samples(text: str) -> Counter[Stack]:
     return samples
 
 
+def _thread_state(pid: int, thread: int) -> str | None:
+    """Return what a thread is doing, such as "waiting for a lock"."""
+    stat = procfs.read_stat(thread, thread_of=pid)
+    if stat is None or stat.state != b"S":
+        return stat and {b"R": "running", b"D": "waiting for storage"}.get(stat.state)
+    channel = read_text(Path(f"/proc/{pid}/task/{thread}/wchan")) or ""
+    causes = (f"waiting for {cause}" for name, cause in _WAITS.items() if name in channel)
+    return next(causes, "asleep")
+
+
 def _wait_words(pid: int) -> str:
-    """Return what /proc tells of the main thread, which needs no permission to trace it."""
-    stat, channel = procfs.read_stat(pid), read_text(Path(f"/proc/{pid}/wchan")) or ""
-    if stat is None or stat.state not in (b"R", b"S", b"D"):
-        return ""
-    if stat.state != b"S":
-        return f" Its main thread {'runs' if stat.state == b'R' else 'waits for storage'}."
-    cause = next((words for name, words in _WAITS.items() if name in channel), None)
-    return f" Its main thread {f'waits for {cause}' if cause else 'sleeps'}."
+    """Return what /proc tells of each thread, which needs no permission to trace them."""
+    threads = {int(folder.name) for folder in Path(f"/proc/{pid}/task").glob("*")}
+    others = Counter(filter(None, (_thread_state(pid, thread) for thread in threads - {pid})))
+    counts = ", ".join(f"{count} {state}" for state, count in others.most_common())
+    main = _thread_state(pid, pid)
+    return f" Its main thread is {main}." * bool(main) + f" Other threads: {counts}." * bool(counts)
 
 
 def _refusal(pid: int, program: str) -> str:
@@ -73,6 +87,9 @@ def _refusal(pid: int, program: str) -> str:
         remedy = "Start the container with `--cap-add SYS_PTRACE`."
     else:
         remedy = f"This would: `sudo {shlex.quote(program)} dump --nonblocking --pid {pid}`."
+        if scope == "1":
+            needs = "" if find_spec("pystack") else ", once `pip install pystack` has been run"
+            remedy += f" A job of your own under `gpumon log --` needs no root{needs}."
     return f"gpumon may not read the stack of process {pid}. {remedy}{_wait_words(pid)}"
 
 
@@ -83,7 +100,7 @@ def sample(pid: int) -> Counter[Stack]:
     try:
         os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
     except PermissionError:
-        raise UnreadableStacksError(_refusal(pid, program)) from None
+        raise NotPermittedError(_refusal(pid, program)) from None
     if "python" not in (read_text(Path(f"/proc/{pid}/maps")) or "").lower():
         raise UnreadableStacksError(f"Process {pid} is not Python, so it has no line to show.")
     with tempfile.TemporaryDirectory() as folder:
@@ -94,11 +111,11 @@ def sample(pid: int) -> Counter[Stack]:
             [program, "record", *options.split(), path],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=SAMPLING_SECONDS + _PATIENCE_SECONDS,
+            timeout=SAMPLING_SECONDS + PATIENCE_SECONDS,
             check=False,
         )
         if samples := parse_samples(read_text(path) or ""):
             return samples
     if b"ermission" in done.stdout + done.stderr:
-        raise UnreadableStacksError(_refusal(pid, program))
+        raise NotPermittedError(_refusal(pid, program))
     raise UnreadableStacksError(f"py-spy cannot read process {pid}. Its Python may be too new.")

@@ -16,7 +16,7 @@ from gpumon.telemetry.host_use import LOADER_NAME
 from gpumon.telemetry.job_readings import Stacks
 from gpumon.telemetry.jobs import main_process
 from gpumon.telemetry.readings import Gpu
-from gpumon.telemetry.stacks import py_spy
+from gpumon.telemetry.stacks import py_spy, wrapper
 from gpumon.telemetry.stacks.places import places_of
 
 # How long a reading stays with its process.
@@ -38,13 +38,22 @@ def _loader_workers(pid: int) -> list[int]:
     return []
 
 
+def _sample(pid: int) -> Counter[py_spy.Stack]:
+    try:
+        return py_spy.sample(pid)
+    except py_spy.NotPermittedError:
+        if samples := wrapper.sample(pid):
+            return samples
+        raise
+
+
 def read_stacks(pid: int) -> Stacks:
     """Sample a process and its loader's workers. This takes a few seconds."""
     workers, before, start = _loader_workers(pid), procfs.read_stat(pid), clock.now()
     with ThreadPoolExecutor(_SAMPLED_WORKERS) as pool:
-        of_workers = {worker: pool.submit(py_spy.sample, worker) for worker in workers}
+        of_workers = {worker: pool.submit(_sample, worker) for worker in workers}
         try:
-            own = py_spy.sample(pid)
+            own = _sample(pid)
         except py_spy.UnreadableStacksError as error:
             return Stacks(problem=str(error))
         except _READ_ERRORS:
