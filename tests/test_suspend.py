@@ -100,7 +100,7 @@ def test_a_node_is_not_slow_while_gpumon_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     text = """
         from gpumon.fleet import gather, ssh
-        show = lambda answers: [print(each.trouble.message) for each in answers]
+        show = lambda answers: [print(each.failure.message) for each in answers]
         gather.FleetCommand(["n1"], ssh.SshAccess(), []).run(1.5, show)
     """
     with script(text) as process:

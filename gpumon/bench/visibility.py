@@ -38,7 +38,10 @@ def is_restricted(gpu: Gpu) -> bool:
 
 
 def naming_problem(gpu: Gpu, gpus: Sequence[Gpu], by_index: bool) -> str | None:
-    """Explain why the variables might give a command another GPU than this one, if so."""
+    """Return why this GPU's index or UUID could select another GPU, or None if it cannot.
+
+    The name would go into CUDA_VISIBLE_DEVICES or its vendor's equivalent.
+    """
     variables = vendor_of(gpu).variables
     return variables.naming_problem(gpu, _same_vendor(gpu, gpus), by_index) if variables else None
 

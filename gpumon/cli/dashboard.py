@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_job_flags(parser)
     flags.add_interval_flag(parser, default=None)
     flags.add_burst_flags(parser)
-    view.add_view_flags(parser)
+    view.add_dashboard_flags(parser)
     parser.add_argument(
         "--record",
         type=Path,

@@ -26,8 +26,8 @@ _REMINDER_SECONDS = 10
 
 
 def _overview(answer: NodeAnswer) -> overview.NodeOverview:
-    if answer.trouble:
-        return overview.of_failure(answer.node, answer.trouble)
+    if answer.failure:
+        return overview.of_failure(answer.node, answer.failure)
     assert answer.report.snapshot
     observer = Observer()
     observer.add(answer.report.snapshot)
@@ -66,8 +66,8 @@ class _StatusRows:
 def _show_documents(answers: list[NodeAnswer]) -> bool:
     """Print each node's JSON, and its problems on stderr. Return False if stdout is closed."""
     for answer in answers:
-        if answer.trouble:
-            output.say(f"{answer.node}: {answer.trouble.words}: {answer.trouble.message}")
+        if answer.failure:
+            output.say(f"{answer.node}: {answer.failure.words}: {answer.failure.message}")
         elif answer.version != __version__:
             output.say(f"{answer.node} has gpumon {answer.version}, and this is {__version__}.")
     return all(output.emit(dumps(answer.document)) for answer in answers)
@@ -75,7 +75,7 @@ def _show_documents(answers: list[NodeAnswer]) -> bool:
 
 def _show_progress(answers: list[NodeAnswer]) -> bool:
     for answer in answers:
-        outcome = answer.trouble.words if answer.trouble else answer.report.verdict or "done"
+        outcome = answer.failure.words if answer.failure else answer.report.verdict or "done"
         other = answer.version not in (None, __version__)
         output.say(f"{answer.node}: {outcome}" + (f", on gpumon {answer.version}" if other else ""))
     return True
@@ -85,7 +85,7 @@ def _print_nodes_with_room(answers: Sequence[NodeAnswer], as_json: bool) -> int:
     """Print a line for each node that has enough free GPUs, and return the exit code."""
     has_room = False
     for answer in sorted(answers, key=lambda answer: natural_sort_key(answer.node)):
-        chosen = None if answer.trouble else answer.document.get("chosen")
+        chosen = None if answer.failure else answer.document.get("chosen")
         has_room = has_room or bool(chosen)
         if as_json:
             continue
@@ -136,4 +136,4 @@ def run(name: str, words: list[str], nodes: list[str], access: SshAccess, as_jso
         return 128 + signals[0]
     if comparison and name == "check":
         return EXIT_CODES[min((node.verdict for node in comparison.nodes), key=VERDICTS.index)]
-    return 1 if any(answer.trouble or answer.exit_code for answer in answers) else 0
+    return 1 if any(answer.failure or answer.exit_code for answer in answers) else 0

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="time between samples, for a CSV log without usable timestamps",
     )
-    view.add_view_flags(parser)
+    view.add_dashboard_flags(parser)
 
 
 def _say_when_slow(path: Path) -> Callable[[], None]:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from gpumon.tui.base import MonitorApp
 
 
-def add_view_flags(parser: argparse.ArgumentParser) -> None:
+def add_dashboard_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that the live, replay and fleet dashboards share."""
     parser.add_argument("--read-only", action="store_true", help="no bursts and no signals")
     parser.add_argument(
         "--theme",

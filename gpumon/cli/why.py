@@ -9,12 +9,12 @@ from typing import Any
 
 from gpumon import units
 from gpumon.cli import flags, output
-from gpumon.diagnosis import live
 from gpumon.diagnosis.diagnose import WINDOW_SECONDS
 from gpumon.diagnosis.limits import Diagnosis
 from gpumon.documents.codec import dumps
 from gpumon.documents.kinds import document
 from gpumon.errors import GpumonError, UsageError
+from gpumon.observer import live
 from gpumon.report import diagnosis as words
 from gpumon.report.labels import SIMULATED
 from gpumon.strings import printable
@@ -128,8 +128,8 @@ def _text(diagnoses: Sequence[Diagnosis], about: dict[str, Any]) -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     diagnoses, about = _of_file(arguments) if arguments.file else _of_this_node(arguments)
-    for problem in about["problems"] if arguments.file else ():
-        output.say(f"{arguments.file}: {problem}")
+    for problem in about["problems"]:
+        output.say(f"{arguments.file}: {problem}" if arguments.file else problem)
     output.emit(
         dumps(document("diagnosis", **about, gpus=diagnoses))
         if arguments.json

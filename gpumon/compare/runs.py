@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpumon.compare.reports import MeasureKey, NodeReport, ReportedFigure
+from gpumon.diagnosis.limits import Limit
 from gpumon.health.findings import Finding, Level
 from gpumon.nodeset import natural_sort_key
 from gpumon.telemetry.device import Device
@@ -40,6 +41,9 @@ class Progression:
     figures: tuple[Change, ...]
     # Sentences about all else: the verdict, versions, GPUs and findings.
     notes: tuple[str, ...]
+    # For two recordings, what held most of each run's GPUs back.
+    before_limit: Limit | None = None
+    after_limit: Limit | None = None
 
 
 def _uuids(report: NodeReport) -> set[str]:

@@ -74,16 +74,17 @@ def _behind_an_idle_rank(
     return verdicts
 
 
-def _work_rate(window: GpuWindow, like: GpuWindow) -> float:
+def _work_rate(window: GpuWindow, reference: GpuWindow) -> float:
     """Return a figure, without a unit, for comparing how much work ranks do.
 
-    Of the readings that `like` has, it uses the one that a spinning kernel raises least.
+    A rank that waits for others still runs a kernel, which raises most readings. So of the
+    readings that the `reference` rank has, this uses the one that such waiting raises least.
     """
-    if (like.tensor or 0) >= 1:
+    if (reference.tensor or 0) >= 1:
         return (window.tensor or 0) * (window.clock or 1)
-    if like.dram:
+    if reference.dram:
         return window.dram or 0
-    return (window.memory_busy if like.memory_busy else window.power_percent) or 0
+    return (window.memory_busy if reference.memory_busy else window.power_percent) or 0
 
 
 def _may_be_waited_for(slow: GpuWindow, others: Sequence[GpuWindow]) -> bool:

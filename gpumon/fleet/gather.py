@@ -22,7 +22,7 @@ class NodeAnswer:
     report: NodeReport
     version: str | None
     exit_code: int | None
-    trouble: NodeFailure | None = None
+    failure: NodeFailure | None = None
 
     @property
     def node(self) -> str:
@@ -30,7 +30,7 @@ class NodeAnswer:
 
 
 def _answer(run: Session, line: bytes | None, interrupted: bool) -> NodeAnswer:
-    trouble = _INTERRUPTED if interrupted else run.trouble()
+    failure = _INTERRUPTED if interrupted else run.failure()
     if line is not None:
         try:
             document = {**load_document(line), "node": run.node}
@@ -38,14 +38,14 @@ def _answer(run: Session, line: bytes | None, interrupted: bool) -> NodeAnswer:
             report = read_report(document, run.node)
             if report.error is None:
                 return NodeAnswer(document, report, run.version, run.exit_code)
-            trouble = run.trouble(explanation=report.error)
+            failure = run.failure(explanation=report.error)
         except DocumentError as error:
             # A line that was cut short is explained by what cut it.
             cut_short = interrupted or run.exit_code in (None, ssh.SSH_FAILED)
-            trouble = trouble if cut_short else run.unreadable(error)
-    document = kinds.document("error", message=trouble.message, node=run.node, state=trouble.kind)
+            failure = failure if cut_short else run.unreadable(error)
+    document = kinds.document("error", message=failure.message, node=run.node, state=failure.kind)
     return NodeAnswer(
-        document, read_report(document, run.node), run.version, run.exit_code, trouble
+        document, read_report(document, run.node), run.version, run.exit_code, failure
     )
 
 

@@ -25,7 +25,7 @@ class NodeOverview:
     notes: tuple[Note, ...]
     snapshot: Snapshot | None = None
     findings: tuple[Finding, ...] = ()
-    trouble: NodeFailure | None = None
+    failure: NodeFailure | None = None
     gpus: int = 0
     models: str = ""
     busy: int = 0
@@ -106,10 +106,10 @@ def of_snapshot(
     )
 
 
-def of_failure(name: str, trouble: NodeFailure) -> NodeOverview:
+def of_failure(name: str, failure: NodeFailure) -> NodeOverview:
     """Return a row that has only the problem, since old figures would look current."""
-    tone: Tone = "fault" if trouble.kind in ("down", "failed") else "warning"
-    return NodeOverview(name, ((trouble.words, tone),), trouble=trouble)
+    tone: Tone = "fault" if failure.kind in ("down", "failed") else "warning"
+    return NodeOverview(name, ((failure.words, tone),), failure=failure)
 
 
 def connecting(name: str) -> NodeOverview:

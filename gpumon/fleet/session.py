@@ -70,7 +70,7 @@ class Session(EventHandler):  # type: ignore[misc]
         self.ended = False
         self._on_line, self._on_end = on_line, on_end
         self._stderr_lines: deque[str] = deque(maxlen=4)
-        self._trouble: NodeFailure | None = None
+        self._failure: NodeFailure | None = None
 
     def start(self, access: ssh.SshAccess, words: Sequence[str]) -> None:
         self._access = access
@@ -82,8 +82,8 @@ class Session(EventHandler):  # type: ignore[misc]
         """Close the remote gpumon's stdin, which makes it stop and print what it has."""
         self._worker.set_write_eof()
 
-    def give_up(self, trouble: NodeFailure | None = None) -> None:
-        self._trouble = self._trouble or trouble
+    def give_up(self, failure: NodeFailure | None = None) -> None:
+        self._failure = self._failure or failure
         self._worker.abort()
         self.ev_close(self._worker, False)
 
@@ -108,10 +108,10 @@ class Session(EventHandler):  # type: ignore[misc]
         """The last line that the node wrote to stderr."""
         return self._stderr_lines[-1].removeprefix("gpumon: ") if self._stderr_lines else ""
 
-    def trouble(self, explanation: str | None = None) -> NodeFailure:
+    def failure(self, explanation: str | None = None) -> NodeFailure:
         """Return why the run ended without a result. `explanation` is the node's own error."""
-        if self._trouble:
-            return self._trouble
+        if self._failure:
+            return self._failure
         if self.exit_code == ssh.SSH_FAILED:
             return self._ssh_failure()
         if self.exit_code == ssh.NOT_FOUND and self.version is None and not self._access.gpumon:

@@ -31,9 +31,9 @@ class StatusTable:
         return self._line("NODE", _HEADER)
 
     def row(self, node: NodeOverview) -> str:
-        if node.trouble:
+        if node.failure:
             name = node.name.ljust(self._name_width)
-            return printable(f"{name}  {node.trouble.words}: {node.trouble.message}")
+            return printable(f"{name}  {node.failure.words}: {node.failure.message}")
         problems = node.snapshot.problems if node.snapshot and not node.gpus else ()
         status = ": ".join([node.status, *problems[:1]])
         return self._line(node.name, [node.models, *figures(node), status])

@@ -98,7 +98,7 @@ class FleetWatch:
     def _check_silence(self, link: _Connection, run: Session, now: float) -> None:
         """Show a silent node as slow, and drop its connection if it stays silent."""
         silence = now - (link.heard or run.started or now)
-        shown = self.nodes[run.node].trouble
+        shown = self.nodes[run.node].failure
         # A node that is down stays so while it is tried again.
         awaited = run.version is not None or shown is None
         if awaited and silence > _SLOW_SECONDS + (self.interval if link.heard else 0):
@@ -126,9 +126,9 @@ class FleetWatch:
 
     def _ended(self, run: Session) -> None:
         self._waiting.pop(run, None)
-        link, trouble = self._links[run.node], run.trouble()
-        self.nodes[run.node] = overview.of_failure(run.node, trouble)
-        pause = _PATIENT_RETRY_SECONDS if trouble.lasting else link.pause
+        link, failure = self._links[run.node], run.failure()
+        self.nodes[run.node] = overview.of_failure(run.node, failure)
+        pause = _PATIENT_RETRY_SECONDS if failure.lasting else link.pause
         # Nodes that dropped together, as behind one jump host, do not all come back at once.
         due = clock.running() + pause * random.uniform(0.75, 1.0)
         self._links[run.node] = _Connection(

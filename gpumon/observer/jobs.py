@@ -90,12 +90,13 @@ class JobTracker:
         gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.instant
         present = _processes_by_job(snapshot)
         for key, running in self.running.items():
-            unlisted = [i for i in running.processes if _cannot_be_listed(gpus.get(i))]
-            if key not in present and unlisted:
+            if key in present:
+                continue
+            if any(_cannot_be_listed(gpus.get(index)) for index in running.processes):
                 running.seen_at = now
-                # The memory that is in use there is this job's, not a new and hidden one's.
-                for index in unlisted:
-                    present.get(job_key(UNSEEN_PROCESS), {}).pop(index, None)
+            # The memory that is still in use there is this job's, not a new and hidden one's.
+            for index in running.processes:
+                present.get(job_key(UNSEEN_PROCESS), {}).pop(index, None)
         sharers = Counter(index for processes in present.values() for index in processes)
         started = []
         for key, processes in present.items():

@@ -26,7 +26,7 @@ from gpumon.observer.events import (
 from gpumon.observer.health import HealthWatch
 from gpumon.observer.jobs import Job, JobTracker
 from gpumon.observer.progress import JobProgress
-from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, GrowthWatch
+from gpumon.telemetry.growth import LONGEST_GAP_SECONDS, STEP_SECONDS, GrowthWatch
 from gpumon.telemetry.job_readings import CodeLocation
 from gpumon.telemetry.readings import Snapshot
 
@@ -56,9 +56,9 @@ class Observer:
         self.events: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         # The processes of jobs that have stopped working, whose stacks would tell why.
         self.stuck_pids: list[int] = []
-        self.growth = GrowthWatch()
+        self.growth = GrowthWatch(min(STEP_SECONDS, max(stall_seconds / 2, 2 * interval)))
         self.calibrations: dict[str | None, Calibration] = {}
-        self.run = RunDiagnosis(self.calibrations) if whole_run else None
+        self._run = RunDiagnosis(self.calibrations) if whole_run else None
         self._stall_seconds = stall_seconds
         self._longest_step = max(LONGEST_GAP_SECONDS, 3 * interval)
         self._health, self._jobs, self._conditions = HealthWatch(), JobTracker(), Conditions()
@@ -97,8 +97,8 @@ class Observer:
         # Nobody can say what happened during a long gap.
         seconds = seconds if 0 <= seconds <= self._longest_step else 0
         self.growth.add(snapshot)
-        if self.run:
-            self.run.add(snapshot)
+        if self._run:
+            self._run.add(snapshot)
         self.findings, xids = self._health.add(snapshot)
         since_diagnosis = self._diagnose(snapshot)
         started, ended = self._jobs.add(snapshot, seconds, self.diagnoses)
@@ -129,6 +129,10 @@ class Observer:
         if ending and not ended and (exit_code or not has_reported_end):
             self._raise(self._last.time, "job_ended", level, None, ending)
         return self._new_events
+
+    def diagnose_run(self) -> list[Diagnosis]:
+        """Return each GPU's diagnosis of all the snapshots so far. This needs `whole_run`."""
+        return self._run.finish() if self._run else []
 
     def _diagnose(self, snapshot: Snapshot) -> float | None:
         """Renew the diagnoses if they are due, and then return the seconds since the last."""

@@ -94,6 +94,10 @@ def _sentence(changes: list[Change]) -> str:
     return f"{text[0].upper()}{text[1:]}."
 
 
+def _limit_word(limit: Limit | None) -> str:
+    return MEANINGS[limit or "unknown"].word
+
+
 def compare_recordings(before: Recording, after: Recording) -> Progression:
     """Return what changed between two runs. Call `complete_summary` on both first."""
     old, new, changes = _figures(before), _figures(after), []
@@ -103,13 +107,13 @@ def compare_recordings(before: Recording, after: Recording) -> Progression:
         if was is not None or now is not None:
             was, now = (None if value is None else round(value, 3) for value in (was, now))
             changes.append(Change(ALL_GPUS, name, unit, was, now, percent))
-    first, last = (MEANINGS[run.limit or "unknown"].word for run in (old, new))
+    first, last = map(_limit_word, (old.limit, new.limit))
     limit = f"stayed '{first}'" if first == last else f"went from '{first}' to '{last}'"
     assert before.summary.times and after.summary.times
     hosts = dict.fromkeys(run.summary.host_name or "unknown" for run in (before, after))
     times = (before.summary.times[0], after.summary.times[0])
     notes = (_sentence(changes), f"The limit {limit}.")
-    return Progression(" and ".join(hosts), *times, tuple(changes), notes)
+    return Progression(" and ".join(hosts), *times, tuple(changes), notes, old.limit, new.limit)
 
 
 def comparison_table(progression: Progression, names: list[str], simulated: bool) -> str:
@@ -121,5 +125,8 @@ def comparison_table(progression: Progression, names: list[str], simulated: bool
         ]
         for change in progression.figures
     ]
+    rows.append(
+        ["limit", *map(_limit_word, (progression.before_limit, progression.after_limit)), ""]
+    )
     heading = [SIMULATED * simulated, *map(printable, names), "change"]
     return "\n".join([*aligned([heading, *rows], right={1, 2, 3}), "", " ".join(progression.notes)])

@@ -61,5 +61,5 @@ def complete_summary(
         whole.add_observed(observe(observer, snapshot))
         on_progress()
     summary.events, summary.jobs = [*whole.events, *observer.finish()], whole.jobs
-    summary.diagnoses = observer.run.finish() if observer.run else []
+    summary.diagnoses = observer.diagnose_run()
     summary.lacks_events = False

@@ -69,5 +69,5 @@ class LiveSummary:
         if self._digester.samples:
             self._summary.add(self._digester.take())
         self._summary.exit_code = exit_code
-        self._summary.diagnoses = self._observer.run.finish() if self._observer.run else []
+        self._summary.diagnoses = self._observer.diagnose_run()
         return self._summary

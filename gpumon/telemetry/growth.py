@@ -9,7 +9,8 @@ from gpumon.telemetry.device import Device
 from gpumon.telemetry.readings import Gpu, Instance, Snapshot
 from gpumon.units import MIB
 
-_FEWEST_STEPS, _MOST_MINUTES = 5, 15
+STEP_SECONDS = 60.0
+_FEWEST_STEPS, _MOST_STEPS = 5, 15
 _LEAST_GROWTH_BYTES = 32 * MIB
 _FURTHEST_FORECAST_SECONDS = 7 * 86400
 # After a longer silence, nobody can say what happened meanwhile.
@@ -48,32 +49,35 @@ def forecast(bytes_a_minute: float | None, reading: Gpu | Instance) -> Growth | 
 
 
 class GrowthWatch:
-    """Follows the lowest memory use in each minute, for each GPU and MIG instance."""
+    """Follows the lowest memory use in each step of time, for each GPU and MIG instance."""
 
-    def __init__(self) -> None:
+    def __init__(self, step_seconds: float = STEP_SECONDS) -> None:
+        self._step_seconds = step_seconds
         self._now = self._first = -math.inf
         self._lows: dict[str, deque[float]] = {}
+        # In bytes a minute.
         self._rates: dict[str, float | None] = {}
 
     def add(self, snapshot: Snapshot) -> None:
         now = snapshot.instant
         if not 0 <= now - self._now <= LONGEST_GAP_SECONDS:
             self._lows, self._rates, self._now, self._first = {}, {}, now, now
-        minutes = [(instant - self._first + 0.5) // 60 for instant in (self._now, now)]
-        new_minute, self._now = minutes[0] != minutes[1] or now == self._first, now
+        steps = [(time - self._first + 0.5) // self._step_seconds for time in (self._now, now)]
+        is_new_step, self._now = steps[0] != steps[1] or now == self._first, now
         for gpu in snapshot.gpus:
             for device, part in gpu.parts().items():
                 if part.memory_used_bytes is not None:
-                    self._note_memory(device, part.memory_used_bytes, new_minute)
+                    self._note_memory(device, part.memory_used_bytes, is_new_step)
 
-    def _note_memory(self, device: Device, used: int, new_minute: bool) -> None:
-        lows = self._lows.setdefault(device, deque(maxlen=_MOST_MINUTES))
-        if not (new_minute or lows):
-            return  # A part of a minute would flatten the rate.
-        if new_minute:
+    def _note_memory(self, device: Device, used: int, is_new_step: bool) -> None:
+        lows = self._lows.setdefault(device, deque(maxlen=_MOST_STEPS))
+        if not (is_new_step or lows):
+            return  # A part of a step would flatten the rate.
+        if is_new_step:
             # The longest steady stretch that reaches the present.
             rates = (steady_growth(list(lows)[start:]) for start in range(len(lows)))
-            self._rates[device] = next(filter(None, rates), None)
+            rate = next(filter(None, rates), None)
+            self._rates[device] = rate and rate * 60 / self._step_seconds
             lows.append(used)
         lows[-1] = min(lows[-1], used)
         if len(lows) > 1 and used < lows[-2]:

@@ -150,8 +150,7 @@ class Sampler:
         inventory = self._source.read(order)
         if self.simulated:
             return inventory
-        gpus = self._owners.describe(inventory.gpus, order.patience)
-        return replace(inventory, gpus=self.stacks.attach(self.servers.attach(gpus)))
+        return replace(inventory, gpus=self._owners.describe(inventory.gpus, order.patience))
 
     def _snapshot(self, inventory: Inventory) -> Snapshot:
         gpus, fault, code = inventory.gpus, inventory.fault, inventory.error_code
@@ -159,6 +158,10 @@ class Sampler:
         if self._selection and inventory.driver_state != "starting":
             messages += filter(None, [self._selection.complaint(gpus)])
             gpus = self._selection.keep(gpus)
+        if not self.simulated:
+            # After the selection, so that the jobs on other GPUs are left alone.
+            gpus = self.stacks.attach(self.servers.attach(gpus))
+            messages += filter(None, [self.servers.problem])
         messages += (f"{gpu.label} {problems.of_gpu(gpu)}" for gpu in gpus if gpu.state != "ok")
         host = self._host.read()
         return Snapshot(

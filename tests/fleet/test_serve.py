@@ -3,12 +3,15 @@ import re
 import shutil
 import socket
 import subprocess
+import threading
+import time
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
+from prometheus_client import start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpumon.cli.main import parser_for
@@ -97,6 +100,19 @@ def test_it_stays_on_loopback_tells_no_commands_and_stops_cleanly(gpumon):
         server.terminate()
         assert server.wait(60) == 0
     assert "not HOST:PORT" in gpumon("serve", "--listen", "127.0.0.1:70000").stderr
+
+
+def test_prometheus_clients_own_server_would_keep_a_thread_for_each_idle_connection():
+    """This is why gpumon has its own. Once this test fails, that one can go."""
+    server, _ = start_http_server(0, "127.0.0.1")
+    with server, ExitStack() as stack:
+        stack.callback(server.shutdown)
+        before = set(threading.enumerate())
+        for _ in range(MOST_CONNECTIONS + 1):
+            stack.enter_context(socket.create_connection(server.server_address))
+            time.sleep(0.002)
+        eventually(lambda: len(set(threading.enumerate()) - before) > MOST_CONNECTIONS)
+        assert server.RequestHandlerClass.timeout is None
 
 
 def test_idle_and_trickling_connections_are_bounded_and_shut_out_no_scrape():

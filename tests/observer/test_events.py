@@ -197,7 +197,9 @@ def test_compare_says_what_changed_between_two_runs_of_different_lengths(gpumon,
     text = gpumon("compare", *paths).stdout
     assert re.search(r"tensor activity +10% +70% +\+600%", text), text
     assert "Utilization rose from 16% to 99%" in text and "'waits for data' to 'compute" in text
+    assert re.search(r"limit +waits for data +compute-bound", text), text
     (change,) = gpumon("compare", *paths, "--json").json["changes"]
+    assert (change["before_limit"], change["after_limit"]) == ("input", "compute")
     power = next(figure for figure in change["figures"] if figure["benchmark"] == "power")
     assert (power["before"], power["after"], power["unit"]) == (400, 1380, "W")
 
@@ -205,6 +207,11 @@ def test_compare_says_what_changed_between_two_runs_of_different_lengths(gpumon,
 def test_a_job_that_already_hangs_is_stuck_and_one_that_spins_from_its_start_gets_longer():
     assert_events(run((200, SPINNING)), ("stuck", 120))
     assert_events(run((10, FREE), (700, SPINNING)), ("job_started", 10), ("stuck", 610))
+
+
+def test_memory_that_is_freed_a_moment_after_its_job_ended_is_no_new_job():
+    lingering = replace(ASLEEP, processes=())
+    assert_events(run((30, TRAINING), (3, lingering), (20, FREE)), ("job_ended", 30))
 
 
 def test_a_gpu_that_is_lost_after_a_hang_is_a_new_fault_and_ends_no_job():

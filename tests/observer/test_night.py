@@ -68,11 +68,17 @@ def test_a_night_raises_exactly_its_events_and_the_replay_lists_the_same(machine
             arrives("stuck")
             scene.set("gpu", **WORKING)
             arrives("resumed")
+            began = time.monotonic()
+            while not any(m["title"].endswith("memory_low") for m in messages):
+                leaked = 100 * (time.monotonic() - began)
+                assert leaked < 15_000
+                scene.add_process(0, pid, 30_000 + round(leaked))
+                time.sleep(1)
             scene.add_xid(0, 31)
             arrives("fault")
             scene.remove_process(0, pid)
             summary = log.communicate("\n", timeout=60)[1]
-    expected = ["job_started", "stuck", "resumed", "fault", "job_ended"]
+    expected = ["job_started", "stuck", "resumed", "memory_low", "fault", "job_ended"]
     assert log.returncode == 3 and [m["title"].split()[-1] for m in messages] == expected
     assert "train.py:5 (`sys.stdin.readline()`)" in messages[1]["message"]
     assert re.search(r"(?s)exit code 3 at \d\d:.* stuck .* Xid 31.*GPU-hours.*train.py", summary)

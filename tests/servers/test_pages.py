@@ -17,6 +17,7 @@ from gpumon.telemetry.servers.reader import with_server
 from tests.diagnosis.cases import window
 from tests.diagnosis.test_rules import ASLEEP, gpu
 from tests.local_server import QuietHandler, local_server
+from tests.occupant import occupant
 
 DECODING = gpu(99, 70, 6, 80, 500)
 SERVER = Server("vllm", "m", 1000, 9000, 8, 0, 40, stalled_seconds=0)
@@ -168,3 +169,18 @@ def test_a_named_server_is_asked_every_five_seconds_without_a_proxy(machine, gpu
 def test_a_models_name_stays_plain_text():
     page = client.parse(kind_named("ollama"), r'{"models": [{"name": "a\ud800\u001b[2J"}]}')
     assert page.model == "a??[2J"
+
+
+def test_a_named_server_among_several_jobs_says_how_to_choose_one(machine, gpumon, tmp_path):
+    scene = machine("h100x8")
+    with (
+        occupant(tmp_path, "one") as one,
+        occupant(tmp_path, "other") as other,
+        answering(200, lambda: vllm_page(time.monotonic()).encode()) as (url, requests),
+    ):
+        scene.add_process(0, one.pid, 70_000)
+        scene.add_process(1, other.pid, 70_000)
+        words = ["why", "--seconds", 2, "--server", url]
+        assert "Name its GPUs with --gpus" in gpumon(*words).stderr and not requests
+        narrowed = gpumon(*words, "--gpus", 1, "--json").json
+    assert narrowed["gpus"][0]["server"]["model"] == "big" and not narrowed["problems"]

@@ -49,7 +49,10 @@ class Calls:
         return {name: code for name, code in self.refusals.items() if code not in _NOT_AVAILABLE}
 
     def attempt(self, function: Callable[..., Any], *arguments: Any, name: str = "") -> Any:
-        """Call a function on the handle. With a `name`, an error is recorded in `refusals`."""
+        """Call an NVML function on this device, and return its result, or None if it fails.
+
+        With a `name`, the driver's error code is kept in `refusals` under that name.
+        """
         try:
             answer = function(self.handle, *arguments)
         except ERRORS as error:

@@ -22,6 +22,8 @@ class ServerProcess(NamedTuple):
     pid: int
     # The model that its command line names.
     model: str | None
+    # The port that its command line names.
+    port: int | None
 
 
 def find_server(pid: int) -> ServerProcess | None:
@@ -30,8 +32,9 @@ def find_server(pid: int) -> ServerProcess | None:
         command = procfs.short_command(procfs.read_command(member) or "")
         for kind in SERVER_KINDS:
             if kind.command.match(command):
-                model = _MODEL.search(command)
-                return ServerProcess(kind, member, model and Path(model[1]).name)
+                model, port = _MODEL.search(command), _PORT.search(command)
+                name = model and Path(model[1]).name
+                return ServerProcess(kind, member, name, int(port[1]) if port else None)
     return None
 
 
@@ -48,8 +51,7 @@ def local_url(server: ServerProcess) -> str | None:
             if socket.status == psutil.CONN_LISTEN and socket.laddr.ip in _LOOPBACK
         }
         # Its other ports serve its own ranks, which a stray request could disturb.
-        named = _PORT.search(procfs.read_command(server.pid) or "")
         only = next(iter(hosts)) if len(hosts) == 1 and not server.kind.metrics else None
-        port = int(named[1]) if named else only or server.kind.port
+        port = server.port or only or server.kind.port
         return f"http://{hosts[port]}:{port}" if port in hosts else None
     return None

@@ -32,7 +32,7 @@ class ServerRates:
         pages.append((now, figures))
         while len(pages) > 2 and now - pages[1][0] >= self.kind.rate_seconds:
             pages.popleft()
-        seconds, requests = self._rise("first_token_sum"), self._rise("first_token_count")
+        seconds, requests = self._increase("first_token_sum"), self._increase("first_token_count")
         cache = figures.get("kv_cache")
         return Server(
             self.kind.name,
@@ -47,14 +47,15 @@ class ServerRates:
             round(now - self._progress_at) if "running" in figures else None,
         )
 
-    def _rise(self, name: str) -> float | None:
+    def _increase(self, name: str) -> float | None:
+        """Return how much a counter grew over the kept pages, or None with fewer than two."""
         values = [figures[name] for _, figures in self._pages if name in figures]
         return sum(max(0, b - a) for a, b in pairwise(values)) if values[1:] else None
 
     def _rate(self, name: str) -> float | None:
         times = [time for time, figures in self._pages if name in figures]
-        rise, figures = self._rise(name), self._pages[-1][1]
+        rise, figures = self._increase(name), self._pages[-1][1]
         # A counter that moves only when a request ends says nothing while the first one runs.
-        if rise is None or (not rise and "progress" in figures and self._rise("progress")):
+        if rise is None or (not rise and "progress" in figures and self._increase("progress")):
             return None
         return round(rise / (times[-1] - times[0]), 1)

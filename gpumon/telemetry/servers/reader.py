@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 from gpumon.telemetry import clock
 from gpumon.telemetry.job_readings import Server
@@ -13,13 +14,17 @@ from gpumon.telemetry.servers.poller import ServerPoller
 
 # Most jobs are no server, and one that is has its name from the start.
 _LOOKING_SECONDS = 60.0
+_UNMATCHED = "--server could mean several jobs, so it is not asked. Name its GPUs with --gpus."
 
 
 class ServerReader:
     def __init__(self) -> None:
         self.is_enabled = True
+        # Why the server that the user named is not asked.
+        self.problem: str | None = None
         self._is_started = False
         self._given: ServerPoller | None = None
+        self._given_port: int | None = None
         # By a GPU process's PID and start: when it was looked at, and the server that it is in.
         self._searches: dict[tuple[int, int | None], tuple[float, ServerProcess | None]] = {}
         self._pollers: dict[ServerProcess, ServerPoller] = {}
@@ -30,6 +35,7 @@ class ServerReader:
 
     def ask(self, url: str) -> None:
         """Also ask the server at this URL, if there is only one job that it can belong to."""
+        self._given_port = urlsplit(url).port
         self._given = ServerPoller(
             None, url.removesuffix("/").removesuffix("/metrics").removesuffix("/v1")
         )
@@ -44,12 +50,8 @@ class ServerReader:
         self._pollers = {s: self._pollers.get(s) or ServerPoller(s) for s in servers if s}
         pollers = [self._pollers[server] if server else None for server in servers]
         if self._given:
-            unreached = [
-                i for i, poller in enumerate(pollers) if poller and not poller.is_reachable
-            ]
-            meant = (
-                unreached or [i for i, poller in enumerate(pollers) if poller] or range(len(jobs))
-            )
+            meant = self._jobs_meant(servers)
+            self.problem = _UNMATCHED if meant[1:] else None
             if len(meant) == 1:
                 pollers[meant[0]] = self._given
         latest: dict[int, Server | None] = {}
@@ -58,6 +60,14 @@ class ServerReader:
                 poller.ask_if_due()
                 latest |= {gpu.index: poller.latest for gpu in job}
         return tuple(with_server(gpu, latest.get(gpu.index)) for gpu in gpus)
+
+    def _jobs_meant(self, servers: Sequence[ServerProcess | None]) -> list[int]:
+        """Return the positions of the jobs that the given URL most likely belongs to."""
+        known = {place: server for place, server in enumerate(servers) if server}
+        at_port = [p for p, s in known.items() if (s.port or s.kind.port) == self._given_port]
+        likely = at_port or list(known)
+        unreached = [place for place in likely if not self._pollers[known[place]].is_reachable]
+        return unreached or likely or list(range(len(servers)))
 
     def _servers_of(self, processes: Sequence[Process]) -> list[ServerProcess | None]:
         """Return each process's server as far as it is known, and start any search that is due."""

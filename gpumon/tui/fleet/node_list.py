@@ -13,7 +13,7 @@ _URGENCY = {"fault": 0, "warning": 1}
 # Ties stay in the order of the names.
 ORDERS: dict[str, Callable[[NodeOverview], float]] = {
     "name": lambda node: 0,
-    "trouble": lambda node: _URGENCY.get(node.tone, len(_URGENCY)),
+    "failure": lambda node: _URGENCY.get(node.tone, len(_URGENCY)),
     "free GPUs": lambda node: node.busy - node.gpus,
     "temperature": lambda node: -(node.hottest_celsius or 0),
 }

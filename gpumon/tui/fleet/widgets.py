@@ -114,7 +114,7 @@ def _row(node: NodeOverview, columns: _Columns, selected: bool) -> Line:
         (fit(node.name, columns.name) + gap, "normal bold" if selected else "normal"),
     ]
     if node.snapshot is None:
-        why = f"  {printable(node.trouble.message)}" if node.trouble else ""
+        why = f"  {printable(node.failure.message)}" if node.failure else ""
         return [*line, *marked(node.notes[0]), (why, "quiet")]
 
     figure = partial(metered, gap, columns.meter)
@@ -180,8 +180,8 @@ class NodeMessages(FleetCanvas):
         if node is None:
             return []
         messages: list[tuple[str, str]] = []
-        if node.trouble:
-            messages.append((f"{node.trouble.words}: {node.trouble.message}", node.tone))
+        if node.failure:
+            messages.append((f"{node.failure.words}: {node.failure.message}", node.tone))
         for finding in node.findings:
             tone = "fault" if finding.level == "fail" else "warning"
             messages.append((f"{finding.message} {finding.advice or ''}", tone))

@@ -45,7 +45,8 @@ def memory_remarks(board: Board, device: Device, reading: Gpu | Instance) -> lis
     return memory
 
 
-def _limit(diagnosis: Diagnosis) -> Remark:
+def _bottleneck_remark(diagnosis: Diagnosis) -> Remark:
+    """Return the words for what holds the GPU's work back, such as "waits for data"."""
     word = MEANINGS[diagnosis.limit].word
     if diagnosis.limit == "communication" and diagnosis.waits_for is not None:
         word = f"waits for GPU {diagnosis.waits_for}"
@@ -77,7 +78,10 @@ def remarks(board: Board, gpu: Gpu) -> list[Remark]:
     diagnosis = board.diagnoses.get(gpu.index)
     if diagnosis and diagnosis.limit not in _LIMITS_SHOWN_BY_STATUS and gpu.use != "free":
         # The limit replaces "busy" or "held", since it says more.
-        gathered = [*(remark for remark in gathered if remark[1] in MARKS), _limit(diagnosis)]
+        gathered = [
+            *(remark for remark in gathered if remark[1] in MARKS),
+            _bottleneck_remark(diagnosis),
+        ]
     gathered += [(f"held {units.age(idle)}", "normal")] if idle else []
     if diagnosis and (lag := diagnosis.lag):
         # It is rounded to tens, so that the text does not flicker.

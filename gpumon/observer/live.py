@@ -3,7 +3,7 @@
 from gpumon.diagnosis.achieved import stored_calibrations
 from gpumon.diagnosis.diagnose import FEWEST_SAMPLES, WINDOW_SECONDS
 from gpumon.diagnosis.limits import Diagnosis
-from gpumon.diagnosis.timeline import RunDiagnosis
+from gpumon.observer.observer import Observer
 from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.sampler import Sampler
 from gpumon.telemetry.source import Depth
@@ -20,7 +20,8 @@ def watch(sampler: Sampler, seconds: float = WINDOW_SECONDS) -> tuple[list[Diagn
     last = sampler.latest
     if not last.gpus:
         return [], last
-    run = RunDiagnosis(stored_calibrations(last.gpus))
+    observer = Observer(interval=_INTERVAL_SECONDS, whole_run=True)
+    observer.calibrate(stored_calibrations(last.gpus))
     # Without GPM, PCIe traffic takes a call that sleeps.
     sampler.interval, sampler.depth = _INTERVAL_SECONDS, Depth.ON_SHOW
     watched, was_sampling = 0.0, False
@@ -30,9 +31,9 @@ def watch(sampler: Sampler, seconds: float = WINDOW_SECONDS) -> tuple[list[Diagn
         # Time for which gpumon was suspended does not count as watched.
         step, last = snapshot.instant - last.instant, snapshot
         watched += step if step <= _LONGEST_STEP_SECONDS else _INTERVAL_SECONDS
-        run.add(last)
+        observer.add(last)
         if watched >= seconds and count >= FEWEST_SAMPLES and not was_sampling:
             break
         # The stacks come with the snapshot after their sampling has ended.
         was_sampling = sampler.stacks.is_sampling
-    return run.finish(), last
+    return observer.diagnose_run(), last
