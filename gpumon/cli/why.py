@@ -1,6 +1,7 @@
 """Say what holds each GPU's work back: from watching for 10 s, or from a recording."""
 
 import argparse
+import re
 import textwrap
 from collections.abc import Sequence
 from contextlib import closing
@@ -106,6 +107,15 @@ def _of_file(arguments: argparse.Namespace) -> _Report:
     }
 
 
+def _wrapped(text: str, width: int, indent: str) -> list[str]:
+    """Wrap a text, but keep each command in backquotes on one line, so that it can be copied."""
+    joined = re.sub(r"`[^`]*`", lambda code: code[0].replace(" ", "\0"), text)
+    wrapper = textwrap.TextWrapper(
+        width, indent, indent, break_long_words=False, break_on_hyphens=False
+    )
+    return [line.replace("\0", " ") for line in wrapper.wrap(joined)]
+
+
 def _text(diagnoses: Sequence[Diagnosis], about: dict[str, Any]) -> str:
     parts = [
         about["simulated"] and SIMULATED,
@@ -119,10 +129,7 @@ def _text(diagnoses: Sequence[Diagnosis], about: dict[str, Any]) -> str:
     for paragraph in words.paragraphs(diagnoses):
         lines += [""]
         for place, text in enumerate(paragraph):
-            indent = "  " if place else ""
-            lines += textwrap.wrap(
-                text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
-            )
+            lines += _wrapped(text, width, "  " if place else "")
     return "\n".join(lines)
 
 
