@@ -1,5 +1,6 @@
 import compileall
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -35,6 +36,8 @@ def _stop_passing_on_ignored_signals():
 
 def pytest_configure(config):
     _stop_passing_on_ignored_signals()
+    # The tests share few cores, on which torch's idle threads would spin.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # Where Python may not cache bytecode, each of the many subprocesses would compile gpumon.
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(Path(__file__).parents[1] / "gpumon", quiet=2)
@@ -43,6 +46,12 @@ def pytest_configure(config):
 def unavailable(reason):
     """Skip a test that needs something from outside; CI installs it all, so there it fails."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def pytest_collection_finish():
+    # The collector would otherwise go through torch's and Textual's objects again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

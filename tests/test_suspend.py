@@ -184,3 +184,12 @@ def test_an_iteration_that_waited_in_the_pipe_gets_no_later_readings(machine, op
     for waited in (8, 0):
         builder.take(Timed(1, 1, ended=time.monotonic() - waited), sampler, frozenset())
     assert [each.sm_clock_mhz for each in builder.result.iterations] == [None, 345]
+
+
+def test_a_burst_beside_a_job_is_shared_although_no_reading_came_in_time(machine, open_sampler):
+    machine("h100").add_process(0, 4_200_001, 9000)
+    sampler = open_sampler()
+    job, target = BenchJob("gemm", "bf16"), Target.of_gpu(sampler.latest.gpus[0])
+    builder = ResultBuilder(plan([target], [job], sampler.latest.host)[0][0].tasks[0])
+    builder.take(Timed(1, 1, ended=time.monotonic() - 8), sampler, frozenset({4_200_001}))
+    assert builder.result.shared is True

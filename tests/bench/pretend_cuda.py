@@ -5,6 +5,7 @@ The real worker runs unchanged in it, `cuda.py` included: only torch's CUDA call
 
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import runpy
@@ -73,7 +74,12 @@ def _inject(torch, fault, calls, run, out):
 
 
 def _pretend(settings):
+    # As in the real worker. It saves a third of the import, which the tests make many times.
+    gc.disable()
     import torch
+
+    gc.freeze()
+    gc.enable()
 
     # A worker learns of its GPUs after it is forked.
     def uuids():

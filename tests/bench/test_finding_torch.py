@@ -52,7 +52,8 @@ def probes():
 def new(tmp_path, monkeypatch, driver_library):
     """Makes an environment, and puts it last on a PATH that holds no others."""
     monkeypatch.setenv("PATH", "")
-    for name in places.ACTIVE_VARIABLES:
+    # A change in a folder on the import path would make gpumon forget its choice.
+    for name in (*places.ACTIVE_VARIABLES, "PYTHONPATH"):
         monkeypatch.delenv(name, raising=False)
 
     def new(name):

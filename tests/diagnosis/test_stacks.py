@@ -28,7 +28,7 @@ from tests.waiting import eventually
 
 # In a container gpumon names only processes that have a GPU's device file mapped.
 START = """\
-import mmap, os, sys, threading, time
+import gc, mmap, os, sys, threading, time; gc.disable()
 device = open("dev/nvidia0", "r+b"); mapped = mmap.mmap(device.fileno(), 0)
 def ready(): open(f"ready/{os.environ.get('RANK', 0)}-{os.getpid()}", "w").close()
 """

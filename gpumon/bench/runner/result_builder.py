@@ -113,6 +113,9 @@ class ResultBuilder:
                 shared = shared or busy.is_shared(gpu, earlier)
                 if self._link:
                     self.note_link(gpu)
+        elif shared is None and earlier:
+            # No reading came in time, so the processes that were there before still count.
+            shared = True
         iterations = (*self.result.iterations, iteration)
         self.result = replace(self.result, iterations=iterations, shared=shared)
 
