@@ -20,7 +20,7 @@ _SMALL_KERNEL_SHARE = 0.5
 CHECKPOINT_ADVICE = (
     "Save less often or to faster storage, or save in the background (`async_save`)."
 )
-_FEWER_LAUNCHES = (
+FEWER_LAUNCHES = (
     "Use larger batches, CUDA graphs or `torch.compile`, and avoid `.item()` in the loop."
 )
 
@@ -79,7 +79,7 @@ def _spare_cores(window: GpuWindow) -> int | None:
     return max(0, round(min(spare))) if spare else None
 
 
-def _cpu_shortage(window: GpuWindow) -> tuple[str, str] | None:
+def cpu_shortage(window: GpuWindow) -> tuple[str, str] | None:
     """Return why the job gets less CPU than it wants, and the remedy.
 
     A job that is short of CPU can look as if it were sleeping.
@@ -102,8 +102,10 @@ def _cpu_shortage(window: GpuWindow) -> tuple[str, str] | None:
     if asks and (load := window.amount("host_cpu_percent")) >= _CROWDED_PERCENT:
         return f"The host's cores are {load:.0f}% busy.", free_cores
     # Other programs may crowd just the job's cores, or leave it so little that it seems to sleep.
-    if (waiting := window.amount("workers_cpu_wait_percent")) >= _CPU_WAIT_PERCENT:
-        return f"Its workers wait for a core {waiting:.0f}% of the time.", free_cores
+    waits = {"workers_cpu_wait_percent": "workers wait", "cpu_wait_percent": "process waits"}
+    for name, who in waits.items():
+        if (waiting := window.amount(name)) >= _CPU_WAIT_PERCENT:
+            return f"Its {who} for a core {waiting:.0f}% of the time.", free_cores
     return None
 
 
@@ -117,7 +119,7 @@ def _its_workers(window: GpuWindow) -> str:
 def _slow_workers_verdict(window: GpuWindow, waits: str, lost: float) -> LimitVerdict | None:
     """Return a verdict if the process's workers explain why the GPU waits for data."""
     asleep = window.cpu is not None and window.cpu < _AWAKE_PERCENT
-    workers, shortage = round(window.amount("workers")), _cpu_shortage(window)
+    workers, shortage = round(window.amount("workers")), cpu_shortage(window)
     if not workers or not (asleep or _loader_is_full(window)):
         return None
     they, worker_cpu = _its_workers(window), window.amount("workers_cpu_percent") / workers
@@ -165,10 +167,10 @@ def _busy_process_verdict(window: GpuWindow, lost: float) -> LimitVerdict:
         if not window.has_loader and "workers" in window.evidence:
             message += " It has no loader workers, so it may also be preparing data."
         also: tuple[Limit, ...] = () if window.has_loader else ("input",)
-        return LimitVerdict("launch", message, _FEWER_LAUNCHES, also, lost)
+        return LimitVerdict("launch", message, FEWER_LAUNCHES, also, lost)
     if one_thread and even and window.has_loader and filled is None:
         message = f"{gap}, {at}. {_its_workers(window)} can keep up."
-        return LimitVerdict("launch", message, _FEWER_LAUNCHES, ("input",), lost)
+        return LimitVerdict("launch", message, FEWER_LAUNCHES, ("input",), lost)
     advice = f"Find its hot spot with `py-spy top --pid {window.process and window.process.pid}`."
     if "workers" in window.evidence and not window.amount("workers"):
         at += " and has no workers"
@@ -192,7 +194,7 @@ def gap_verdict(window: GpuWindow, lost: float) -> LimitVerdict:
     if starved := _slow_workers_verdict(window, waits, lost):
         return starved
     gap = f"waits for the host {lost:.0f}% of the time."
-    shortage = _cpu_shortage(window)
+    shortage = cpu_shortage(window)
     if window.cpu is None:
         message = f"{gap} Its process cannot be seen, so slow data and small kernels look alike."
         advice = (
@@ -219,10 +221,8 @@ def no_work_verdict(window: GpuWindow) -> LimitVerdict:
         return gap_verdict(window, 100)
     used = window.gpu.memory_used_bytes
     holds = "runs nothing." if used is None else f"holds {units.memory(used)}, and runs nothing."
-    if (
-        window.cpu is not None
-        and window.cpu + window.amount("workers_cpu_percent") >= _AWAKE_PERCENT
-    ):
+    wanted = window.amount("workers_cpu_percent") + window.amount("cpu_wait_percent")
+    if window.cpu is not None and window.cpu + wanted >= _AWAKE_PERCENT:
         message = f"{holds} Its job is busy on the CPU, as when it starts, compiles or saves."
         return LimitVerdict("held", message, "Look again in a minute.", ("host", "stalls"), 100)
     message = f"{holds} Its process sleeps." if window.cpu is not None else holds

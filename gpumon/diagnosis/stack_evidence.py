@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
-from gpumon.diagnosis.host_side import CHECKPOINT_ADVICE
+from gpumon.diagnosis.host_side import CHECKPOINT_ADVICE, FEWER_LAUNCHES, cpu_shortage
 from gpumon.diagnosis.limits import STOPPED_PERCENT, Diagnosis, Limit, LimitVerdict
 from gpumon.diagnosis.window import GpuWindow
 from gpumon.strings import spans
@@ -13,7 +13,6 @@ from gpumon.telemetry.job_readings import Activity, CodeLocation
 
 _LACKS_WORK: tuple[Limit, ...] = ("input", "launch", "host", "held", "stalls", "stuck")
 _MOST_OF_THE_TIME, _LITTLE_OF_THE_TIME = 40, 10
-_FEWER_LAUNCHES = "Use larger batches, CUDA graphs or `torch.compile`, and avoid `.item()` there."
 _STARTING = {"importing": "imports its modules", "compiling": "compiles its kernels"}
 
 
@@ -68,7 +67,9 @@ def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) ->
     computes = place.doing == "python" and shares["loading"] < _LITTLE_OF_THE_TIME
     if limit in ("host", "launch") and computes and is_even:
         message = f"waits {lost:.0f}% of the time for its process to launch small operations."
-        return LimitVerdict("launch", message, _FEWER_LAUNCHES, (), lost)
+        if shortage := cpu_shortage(window):
+            return LimitVerdict("launch", f"{message} {shortage[0]}", shortage[1], ("host",), lost)
+        return LimitVerdict("launch", message, FEWER_LAUNCHES, (), lost)
     return verdict
 
 

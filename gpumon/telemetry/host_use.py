@@ -98,7 +98,7 @@ class _WatchedProcess:
         self._family = _stats(descendants)
         totals_before, self._totals = self._totals, self._read_totals([self._pid, *self._family])
         waits_before = self._cpu_waits
-        waits = {pid: procfs.cpu_wait_seconds(pid) for pid in self._family}
+        waits = {pid: procfs.cpu_wait_seconds(pid) for pid in (self._pid, *self._family)}
         self._cpu_waits = {pid: seconds for pid, seconds in waits.items() if seconds is not None}
         if then is None:
             return None
@@ -115,6 +115,11 @@ class _WatchedProcess:
             keys = [key for key in self._totals if key[1] == name and key in totals_before]
             return sum(max(0, self._totals[k] - totals_before[k]) for k in keys) if keys else None
 
+        def cpu_wait(pids: Collection[int]) -> int | None:
+            known = self._cpu_waits.keys() & waits_before.keys() & {*pids}
+            seconds = [max(0, self._cpu_waits[pid] - waits_before[pid]) for pid in known]
+            return min(100, round(100 * fmean(seconds) / (now - then))) if seconds else None
+
         shares = {pid: share(pid) for pid in self._family}
         loader = [pid for pid, stat in self._family.items() if stat.name == LOADER_NAME]
         waiting = {pid for pid, stat in self._family.items() if stat.state == b"D"}
@@ -126,10 +131,6 @@ class _WatchedProcess:
             ),
             default=None,
         )
-        waited = [
-            min(100, 100 * max(0, self._cpu_waits[pid] - waits_before[pid]) / (now - then))
-            for pid in self._cpu_waits.keys() & waits_before.keys() & {*workers}
-        ]
         read, written, periods = rise("read_bytes"), rise("write_bytes"), rise("nr_periods")
         return HostUse(
             busiest_thread_percent=busiest and min(100, round(100 * busiest / ticks)),
@@ -142,7 +143,8 @@ class _WatchedProcess:
             workers_at_full_cpu=sum(shares[pid] >= _FULL_CPU_PERCENT for pid in workers),
             workers_cpu_percent=round(sum(shares[pid] for pid in workers)),
             workers_io_wait_percent=round(100 * len(waiting & {*workers}) / max(1, len(workers))),
-            workers_cpu_wait_percent=round(fmean(waited)) if waited else None,
+            cpu_wait_percent=cpu_wait([self._pid]),
+            workers_cpu_wait_percent=cpu_wait(workers),
         )
 
 

@@ -74,7 +74,8 @@ class HostUse:
     usable_cores: Annotated[Whole, Sensor("usable cores", COUNT)] = None
     # The share of the quota's periods in which it was stopped.
     cpu_throttled_percent: Annotated[Real, Sensor("CPU throttled", PERCENT)] = None
-    # The share of their time in which the workers were ready to run, but had no core.
+    # The share of the time in which its main thread, or a worker, was ready but had no core.
+    cpu_wait_percent: Annotated[Real, Sensor("CPU wait", PERCENT)] = None
     workers_cpu_wait_percent: Annotated[Real, Sensor("workers' CPU wait", PERCENT)] = None
 
 

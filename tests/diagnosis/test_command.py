@@ -41,15 +41,16 @@ def start(stack, *words):
     return job
 
 
-def test_a_worker_that_others_keep_off_its_core_is_short_of_cpu(machine, gpumon, tmp_path):
-    with loaders(machine("h100"), tmp_path, ["1", "computes"]) as (job,), ExitStack() as stack:
-        (worker,) = psutil.Process(job.pid).children()
+@pytest.mark.parametrize("workers", ["0", "1"])
+def test_a_job_that_is_kept_off_its_core_is_short_of_cpu(machine, gpumon, tmp_path, workers):
+    with loaders(machine("h100"), tmp_path, [workers, "computes"]) as (job,), ExitStack() as stack:
+        busy = psutil.Process(job.pid).children() or [psutil.Process(job.pid)]
         rivals = [psutil.Process(start(stack, "-c", "while True: pass").pid) for _ in range(2)]
-        for process in (worker, *rivals):
+        for process in (*busy, *rivals):
             process.cpu_affinity([min(os.sched_getaffinity(0))])
         (gpu,) = gpumon("why", "--seconds", 3, "--json", "--no-stacks").json["gpus"]
-    assert gpu["evidence"]["workers_cpu_wait_percent"] >= 40
-    assert gpu["limit"] == "input" and "is short of CPU" in gpu["message"]
+    assert gpu["evidence"]["workers_cpu_wait_percent" if int(workers) else "cpu_wait_percent"] >= 40
+    assert gpu["advice"].startswith(("Free some cores", "Give the job more cores")), gpu
 
 
 def test_real_data_loaders_are_told_apart(machine, gpumon, tmp_path):
