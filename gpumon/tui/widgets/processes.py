@@ -158,7 +158,11 @@ class ProcessTable(Canvas, can_focus=True):
             else counted(view.total, "process", "processes"),
         ]
         summary = f" {', '.join(filter(None, facts))} "
-        command = fit(f"{gap}COMMAND", width - length(line) - len(summary))
+        room = width - length(line)
+        # A plain count matters less than the column's title.
+        if len(f"{gap}COMMAND{summary}") > room and shown == view.total and not any(facts[:2]):
+            summary = ""
+        command = fit(f"{gap}COMMAND", room - len(summary))
         return [*line, (command, "quiet"), (summary, "accent" if any(facts[:2]) else "quiet")]
 
     def _row(self, row: ProcessRow, columns: list[_Column], gap: str, width: int) -> Line:
