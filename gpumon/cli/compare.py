@@ -53,7 +53,10 @@ def _read_stream(stream: BinaryIO, name: str) -> Iterator[NodeReport | str]:
             if (complaints := complaints + 1) == _MOST_COMPLAINTS_A_FILE:
                 raise DocumentError(f"{complaints} parts of it are no reports") from None
     if entry is None:
-        yield f"{name} holds no report. Make one with `gpumon check --json`."
+        yield (
+            f"{name} holds no report. Make one with `gpumon check --json`. "
+            "To compare recordings or CSV logs, name exactly two."
+        )
 
 
 def _read(name: str) -> Iterator[NodeReport | str]:

@@ -41,8 +41,6 @@ DASHBOARD = "dashboard"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        # After a mistyped flag, the message would repeat a notification URL and its secret.
-        message = re.sub(r"(?<=://)[^\s']+", "…", message) if "unrecognized" in message else message
         raise UsageError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
 
 
@@ -114,6 +112,12 @@ def _internal_error_message(error: Exception) -> str:
     return f"gpumon itself failed, with {error!r} at {place}. Please report this."
 
 
+def _without_typed_urls(message: str, words: Sequence[str]) -> str:
+    """Hide the URLs that a message repeats from the command line, since they may hold secrets."""
+    typed = " ".join(words)
+    return re.sub(r"://[^\s']*[^\s'.]", lambda url: "://…" if url[0] in typed else url[0], message)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     end = words.index("--") if "--" in words else len(words)
@@ -126,8 +130,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         error_code = getattr(_module(name), "ERROR_EXIT_CODE", None)
         return _run(name, own, words[end:])
     except GpumonError as error:
-        output.fail(str(error), as_json)
-        return error_code or (USAGE if isinstance(error, UsageError) else FAILED)
+        is_usage = isinstance(error, UsageError)
+        output.fail(_without_typed_urls(str(error), words) if is_usage else str(error), as_json)
+        return error_code or (USAGE if is_usage else FAILED)
     except KeyboardInterrupt:
         output.fail("Interrupted.", as_json)
         return INTERRUPTED

@@ -5,8 +5,8 @@ from types import MappingProxyType
 
 from gpumon import units
 from gpumon.diagnosis import gpu_side, host_side, placement, ranks, serving, stack_evidence
-from gpumon.diagnosis.achieved import Calibration, estimate_tflops
-from gpumon.diagnosis.limits import Diagnosis, Lag, LimitVerdict
+from gpumon.diagnosis.achieved import Calibration, TflopsEstimate, estimate_tflops
+from gpumon.diagnosis.limits import NO_WORK_PERCENT, Diagnosis, Lag, LimitVerdict
 from gpumon.diagnosis.window import GpuWindow
 from gpumon.telemetry import problems
 from gpumon.telemetry.growth import Growth, GrowthWatch
@@ -19,8 +19,6 @@ FEWEST_SAMPLES = 3
 _SHORTEST_SECONDS = 1.2
 # Above this the gaps between kernels matter less than the kernels.
 _FED_PERCENT = 75
-# This is lower than `WORKING_PERCENT`, since a job with a very slow loader can look idle.
-_NO_WORK_PERCENT = 1
 # One slow kernel must not pass for a hang.
 _SHORTEST_HANG_SECONDS = 4
 # Gaps that take less of the time than this are not mentioned.
@@ -87,13 +85,13 @@ def _single_gpu_verdict(window: GpuWindow, in_job: bool) -> LimitVerdict:
     communicating = traffic and traffic.is_heavy and gpu_side.communication_verdict(window, traffic)
     # A copy engine's work counts as no utilization.
     if communicating and (
-        (load or 0) >= 2 * (window.sm or 0) + 20 or (window.sm or 0) < _NO_WORK_PERCENT
+        (load or 0) >= 2 * (window.sm or 0) + 20 or (window.sm or 0) < NO_WORK_PERCENT
     ):
         return communicating
     if load is None:
         message = f"has its SMs {window.sm:.0f}% active, and does not report its utilization."
         return LimitVerdict("unknown", message, also=("launch", "input", "communication"))
-    if load < _NO_WORK_PERCENT or (
+    if load < NO_WORK_PERCENT or (
         load < 4 and all(sample.use == "held" for sample in window.samples) and not window.sm
     ):
         verdict = host_side.no_work_verdict(window)
@@ -121,7 +119,11 @@ def _diagnosis(
             f" Its memory grows by {units.memory(growth.bytes_a_minute)} a minute, and at that "
             f"rate is full in {units.duration(growth.seconds_until_full)}."
         )
-    tflops, precision, gemm = estimate_tflops(window, calibration)
+    # Neither a lost GPU's old readings nor the tensor cores' small part in fp32 say how fast it is.
+    has_estimate = gpu.state == "ok" and verdict.limit != "no_tensor_cores"
+    tflops, precision, gemm = (
+        estimate_tflops(window, calibration) if has_estimate else TflopsEstimate()
+    )
     return Diagnosis(
         gpu.index,
         gpu.uuid,

@@ -11,7 +11,7 @@ from gpumon.diagnosis.window import GpuWindow
 from gpumon.health.causes import has_lowered_limit, has_unexplained_low_clock, slowdown_advice
 from gpumon.telemetry import throttle
 from gpumon.telemetry.siblings import lag_percent
-from gpumon.telemetry.symptoms import has_stuck_clock
+from gpumon.telemetry.symptoms import has_stuck_clock, idle_power_allowance
 
 # With the work between its products, dense training keeps the tensor cores 40 to 80% active.
 _TENSOR_BOUND = 40
@@ -51,15 +51,18 @@ def is_spinning(window: GpuWindow) -> bool:
         *window.traffic("pcie"), *window.traffic("nvlink")
     ) > _NO_TRAFFIC:
         return False
+    still_power = _STILL_POWER + idle_power_allowance(window.gpu.power_limit_watts)
     if window.sm is not None and window.dram is not None:
         units_used = [window.amount(f"{pipe}_active_percent") for pipe in ("tensor", *_PIPE_ADVICE)]
-        return max(window.dram, *units_used) < 0.5 and (power or 0) < _STILL_POWER
+        return max(window.dram, *units_used) < 0.5 and (power or 0) < still_power
     if power is None:
         return False
+    memory = window.dram if window.memory_busy is None else window.memory_busy
     # A GPU that shares the host's memory reports no memory traffic even at work.
-    if window.memory_busy is None or window.gpu.memory_shared:
+    if memory is None or window.gpu.memory_shared:
         return power <= _SPINNING_POWER
-    return window.memory_busy < 0.5 and power < _STILL_POWER
+    # A desktop on the same card keeps its memory about 1% busy.
+    return (memory < 0.5 and power < still_power) or (memory <= 1 and power <= _SPINNING_POWER)
 
 
 def stuck_verdict(window: GpuWindow) -> LimitVerdict:

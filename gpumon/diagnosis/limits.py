@@ -32,6 +32,19 @@ Limit = Literal[
 # A GPU that loses this share of its time makes no progress.
 STOPPED_PERCENT = 99.5
 NO_WORK: tuple[Limit, ...] = ("free", "held", "unknown")
+# This is lower than `WORKING_PERCENT`, since a job with a very slow loader can look idle.
+NO_WORK_PERCENT = 1
+# A longer rest is neither a checkpoint nor a start-up.
+LONGEST_PAUSE_SECONDS = 600
+
+
+def is_mostly_held(seconds: Mapping[Limit, float], gpus: int = 1) -> bool:
+    """Return whether a run held its GPUs without work for long, and for most of its time.
+
+    `seconds` has the time under each limit, summed over the `gpus`.
+    """
+    held, occupied = seconds.get("held", 0), sum(seconds.values()) - seconds.get("free", 0)
+    return held > max(LONGEST_PAUSE_SECONDS * gpus, occupied / 2)
 
 
 class Meaning(NamedTuple):
@@ -126,3 +139,8 @@ class Diagnosis:
     # The lines at which its process spends its time, if its stacks were sampled.
     where: tuple[CodeLocation, ...] = ()
     server: Server | None = None
+
+
+def has_stopped_working(diagnosis: Diagnosis) -> bool:
+    """Return whether the GPU makes no progress, whether it rests or spins."""
+    return diagnosis.lost_percent.get(diagnosis.limit, 0) >= STOPPED_PERCENT

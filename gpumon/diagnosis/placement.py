@@ -8,6 +8,8 @@ from gpumon.telemetry.occupancy import WORKING_PERCENT
 
 # GPUs that take turns add up to about one busy GPU.
 _ONE_GPU_PERCENT = (55, 125)
+# Cards of different sizes hold different numbers of layers.
+_MOST_UNEVEN = 6
 # Layers on the CPU keep several cores busy, and are put there because the GPU's memory is full.
 _OFFLOAD_CPU_PERCENT, _OFFLOAD_MOST_LOAD, _FULL_MEMORY_SHARE = 300, 60, 0.7
 
@@ -16,7 +18,7 @@ def layer_split(job: Sequence[GpuWindow]) -> dict[int, LimitVerdict]:
     """Return a verdict for each GPU if one process drives them all, and they work in turns."""
     loads = [window.load or 0 for window in job]
     pids = {window.process and window.process.pid for window in job}
-    is_even = min(loads) >= max(WORKING_PERCENT, max(loads) / 3)
+    is_even = min(loads) >= max(WORKING_PERCENT, max(loads) / _MOST_UNEVEN)
     if len(pids) > 1 or None in pids or not is_even or any(window.has_loader for window in job):
         return {}
     if not _ONE_GPU_PERCENT[0] <= sum(loads) <= _ONE_GPU_PERCENT[1]:

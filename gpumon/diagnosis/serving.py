@@ -4,7 +4,8 @@ from gpumon.diagnosis.limits import Limit, LimitVerdict
 from gpumon.telemetry.job_readings import Server
 from gpumon.telemetry.servers.kinds import kind_named
 
-_STUCK_SECONDS = 20
+# For how long the tokens must stand still: while the GPU works, and while it has stopped too.
+_STUCK_SECONDS, _STOPPED_STUCK_SECONDS = 20, 4
 _FULL_CACHE_PERCENT = 90
 _NOTABLE_CPU_PERCENT = 1
 # For a training job these mean a fault on the host. A server just lacks requests.
@@ -13,12 +14,22 @@ _GAPS: tuple[Limit, ...] = ("input", "launch", "host", "held", "stalls")
 _OF_HARDWARE: tuple[Limit, ...] = ("throttled", "stuck", "unknown", "free")
 
 
+def _is_stuck(server: Server, verdict: LimitVerdict) -> bool:
+    """Return whether the server has requests, and has stopped working on them."""
+    stalled = server.stalled_seconds or 0
+    if verdict.limit in ("held", "stuck"):
+        return stalled >= _STOPPED_STUCK_SECONDS
+    # A server that is too busy to answer shows no progress either.
+    return stalled >= _STUCK_SECONDS and not server.problem
+
+
 def _limit(server: Server, verdict: LimitVerdict, title: str) -> LimitVerdict:
     """Return the verdict as the server's queue, cache and progress correct it."""
     waiting, lost = server.requests_waiting or 0, verdict.lost_percent
-    if (server.stalled_seconds or 0) >= _STUCK_SECONDS:
-        requests = waiting + (server.requests_running or 0)
-        message = f"has {requests:.0f} requests in {title}, whose tokens have stopped."
+    requests = waiting + (server.requests_running or 0)
+    if _is_stuck(server, verdict):
+        count = f"{requests:.0f} requests" if requests else "open requests"
+        message = f"has {count} in {title}, whose tokens have stopped."
         return LimitVerdict("stuck", message, "Read the server's log, and restart it.", (), 100)
     if verdict.limit in _OF_HARDWARE:
         return verdict
@@ -34,6 +45,12 @@ def _limit(server: Server, verdict: LimitVerdict, title: str) -> LimitVerdict:
     if (on_cpu := server.on_cpu_percent or 0) >= _NOTABLE_CPU_PERCENT and verdict.limit != "held":
         message = f"waits for the CPU, where {title} has put {on_cpu:.0f}% of the model."
         return LimitVerdict("cpu_offload", message, None, (), lost)
+    if verdict.limit in _GAPS and verdict.limit != "held" and requests and server.is_pipelined:
+        message = f"has some layers of {title}'s model, and takes turns with the other GPUs."
+        return LimitVerdict("layer_split", message, None, () if waiting else ("no_requests",), lost)
+    if verdict.limit in _GAPS and server.problem:
+        message = f"has little work from {title}, which may just lack requests."
+        return LimitVerdict("no_requests", message, None, ("host",))
     if verdict.limit in _GAPS and not waiting:
         amount = "no requests" if verdict.limit == "held" else "too few requests to fill it"
         return LimitVerdict("no_requests", f"runs {title}, which has {amount}.")

@@ -46,6 +46,11 @@ def _shares(window: GpuWindow) -> Counter[Activity]:
     return shares
 
 
+def _waits_for_data(window: GpuWindow, lost: float) -> LimitVerdict:
+    advice = "Raise `num_workers`." if window.has_loader else "Give its loader `num_workers`."
+    return LimitVerdict("input", f"waits for data {lost:.0f}% of the time.", advice, (), lost)
+
+
 def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) -> LimitVerdict:
     """Return the verdict as the process's stack samples correct it."""
     shares, limit, lost = _shares(window), verdict.limit, verdict.lost_percent
@@ -55,8 +60,7 @@ def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) ->
     if limit == "stuck":
         return verdict
     if shares["loading"] >= _MOST_OF_THE_TIME and limit != "input":
-        advice = "Raise `num_workers`." if window.has_loader else "Give its loader `num_workers`."
-        return LimitVerdict("input", f"waits for data {lost:.0f}% of the time.", advice, (), lost)
+        return _waits_for_data(window, lost)
     if place.doing in _STARTING and place.percent >= _LITTLE_OF_THE_TIME:
         message = f"has no work yet: its process {_STARTING[place.doing]}."
         return LimitVerdict("held", message, "Look again in a minute.", (), lost)
@@ -75,6 +79,11 @@ def _corrected(window: GpuWindow, verdict: LimitVerdict, place: CodeLocation) ->
 
 def with_line(window: GpuWindow, verdict: LimitVerdict) -> LimitVerdict:
     """Correct a GPU's own verdict by its process's stack, and name the line."""
+    lost = 100 - (window.load or 0)
+    # A loader that waits for storage shows only in the stack when its gaps are short.
+    has_short_gaps = verdict.limit not in _LACKS_WORK and "host" in verdict.also
+    if has_short_gaps and _shares(window)["loading"] >= max(_LITTLE_OF_THE_TIME, lost / 2):
+        verdict = _waits_for_data(window, lost)._replace(also=(verdict.limit,))
     if verdict.limit not in _LACKS_WORK:
         return verdict
     if (place := _own_place(window)) is None:

@@ -7,15 +7,20 @@ from types import MappingProxyType
 
 from gpumon.diagnosis.achieved import Calibration
 from gpumon.diagnosis.diagnose import FEWEST_SAMPLES, WINDOW_SECONDS, diagnose
-from gpumon.diagnosis.limits import NO_WORK, Diagnosis, Limit, Phase
+from gpumon.diagnosis.limits import (
+    LONGEST_PAUSE_SECONDS,
+    NO_WORK,
+    Diagnosis,
+    Limit,
+    Phase,
+    is_mostly_held,
+)
 from gpumon.telemetry.growth import GrowthWatch
 from gpumon.telemetry.readings import Snapshot
 
 _KEPT_PHASES, _KEPT_EXAMPLES = 2000, 31
 # A limit that costs this share of the run is its verdict, although another lasted longer.
 _COSTLY_PERCENT = 15
-# A longer rest between two stretches of work is no checkpoint.
-_LONGEST_PAUSE_SECONDS = 600
 
 
 class _GpuRun:
@@ -57,7 +62,7 @@ class _GpuRun:
         if len(phases) < 2 or phases[-2].limit in NO_WORK or diagnosis.limit == "stuck":
             return
         was, seconds = phases[-1].limit, phases[-1].end_seconds - phases[-1].start_seconds
-        if was not in ("held", "stuck") or seconds > _LONGEST_PAUSE_SECONDS:
+        if was not in ("held", "stuck") or seconds > LONGEST_PAUSE_SECONDS:
             return
         self._extend(replace(phases.pop(), limit="stalls"))
         self._seconds[was] -= seconds
@@ -87,6 +92,7 @@ class _GpuRun:
         costly = [limit for limit in working if lost.get(limit, 0) >= _COSTLY_PERCENT]
         rest = [name for name in ("held", "unknown", "free") if name in self._examples]
         limit = max(costly, key=lost.__getitem__, default=[*working, *rest, *self._examples][0])
+        limit = "held" if is_mostly_held(self._seconds) else limit
         # Take the median example, since a window at a phase's edge holds some of the next phase.
         ranked = sorted(
             self._examples[limit],

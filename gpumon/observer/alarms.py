@@ -4,13 +4,14 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpumon import units
-from gpumon.diagnosis.limits import Diagnosis
+from gpumon.diagnosis.limits import Diagnosis, has_stopped_working
 from gpumon.health.findings import Finding
 from gpumon.observer.events import EventLevel, EventName
 from gpumon.observer.jobs import Job
+from gpumon.strings import gpu_names
 from gpumon.telemetry.readings import Host
 
-_MEMORY_WARNING_SECONDS = 1800
+_MEMORY_WARNING_SECONDS, _SUDDEN_MEMORY_WARNING_SECONDS = 1800, 120
 _LEAST_HOST_MEMORY_SHARE = 0.03
 _SHORT_SECONDS = 10
 # These warnings are reported as `throttled`.
@@ -36,21 +37,34 @@ def _join(messages: Sequence[str]) -> str:
     return messages[0] + more if more else " ".join(messages)
 
 
-def of_job(job: Job, gpus: Sequence[Diagnosis], stall_seconds: float) -> Iterator[Alarm]:
-    """Yield at most one alarm of each kind, however many of the job's GPUs have the condition."""
+def of_job(
+    job: Job, gpus: Sequence[Diagnosis], stall_seconds: float, sudden: Mapping[int, float]
+) -> Iterator[Alarm]:
+    """Yield at most one alarm of each kind, however many of the job's GPUs have the condition.
+
+    `sudden` has the seconds until a GPU's memory is full, by the last minute's growth alone.
+    """
     throttled = {gpu.index: gpu.message for gpu in gpus if gpu.limit == "throttled"}
     # A GPU that has stopped altogether is the job's own stall, or a rank at a checkpoint.
+    # One that works while all the others wait is evaluating.
+    working = sum(not has_stopped_working(gpu) for gpu in gpus)
     lagging = {
         gpu.index: f"GPU {gpu.index} is {gpu.lag.percent:.0f}% behind the others of its job in "
         f"{gpu.lag.figure.replace('_active', ' activity')}."
         for gpu in gpus
         if gpu.lag and gpu.lag.percent < 95 and gpu.index not in throttled and not gpu.server
+        if working > 1
+    }
+    until_full = {i: left for i, left in sudden.items() if left < _SUDDEN_MEMORY_WARNING_SECONDS}
+    until_full |= {
+        gpu.index: left
+        for gpu in gpus
+        if (left := gpu.seconds_until_full) is not None and left < _MEMORY_WARNING_SECONDS
     }
     filling = {
-        gpu.index: f"GPU {gpu.index} has growing memory, which will be full in about "
-        f"{units.duration(gpu.seconds_until_full)}."
-        for gpu in gpus
-        if gpu.seconds_until_full is not None and gpu.seconds_until_full < _MEMORY_WARNING_SECONDS
+        index: f"GPU {index} has growing memory, which will be full in about "
+        f"{units.duration(left)}."
+        for index, left in sorted(until_full.items())
     }
     kinds: list[tuple[EventName, dict[int, str], float]] = [
         ("throttled", throttled, stall_seconds / 4),
@@ -80,6 +94,24 @@ def of_findings(findings: Iterable[Finding], jobs: Mapping[int, Job]) -> Iterato
         is_covered = finding.level != "fail" and finding.rule in _RULES_WITH_OWN_EVENTS
         if finding.rule != "xid" and not is_covered:
             yield of_finding(finding, jobs)
+
+
+def of_xids(findings: Iterable[Finding], jobs: Mapping[int, Job]) -> Iterator[Alarm]:
+    """Yield an alarm for each new Xid. A job's ranks often raise the same one, which is told once.
+
+    One that fails its GPU is told for each GPU, and another job's is news again.
+    """
+    alike: dict[Hashable, list[Alarm]] = {}
+    for finding in findings:
+        alarm = of_finding(finding, jobs)
+        place = alarm.gpus if alarm.level == "fail" or not alarm.job else ()
+        alike.setdefault((finding.badge, place, alarm.job and alarm.job.id), []).append(alarm)
+    for key, (first, *rest) in alike.items():
+        others = [index for alarm in rest for index in alarm.gpus]
+        message = first.message + f" Likewise {gpu_names(others)}." * bool(others)
+        yield first._replace(
+            key=key, lasting_seconds=0, gpus=(*first.gpus, *others), message=message
+        )
 
 
 def of_finding(finding: Finding, jobs: Mapping[int, Job]) -> Alarm:

@@ -2,13 +2,13 @@
 
 import math
 import signal
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from gpumon.observer.jobs import Job
-from gpumon.strings import spans
+from gpumon.strings import gpu_names
 from gpumon.telemetry.job_readings import CodeLocation
 from gpumon.telemetry.procfs import script_name
 
@@ -56,12 +56,6 @@ class Event:
     message: str
     # For a job that has stopped, the lines at which its processes are, the odd one first.
     where: tuple[CodeLocation, ...] = ()
-
-
-def gpu_names(indices: Iterable[int]) -> str:
-    """Return a text such as "GPU 3" or "GPUs 0-3"."""
-    ordered = sorted(indices)
-    return f"GPU{'s' * (len(ordered) > 1)} {spans(ordered)}"
 
 
 def exit_words(code: int) -> str:

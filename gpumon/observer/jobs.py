@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from gpumon.diagnosis.limits import NO_WORK, Diagnosis, Limit
-from gpumon.telemetry.jobs import UNSEEN_PROCESS, job_key
+from gpumon.diagnosis.limits import NO_WORK, NO_WORK_PERCENT, Diagnosis, Limit, is_mostly_held
+from gpumon.telemetry.jobs import UNSEEN_PROCESS, job_key, main_process
 from gpumon.telemetry.occupancy import compute_processes, is_idle, is_occupied
 from gpumon.telemetry.readings import Gpu, Process, Snapshot
 
@@ -45,8 +45,10 @@ class Job:
 
     @property
     def limit(self) -> Limit | None:
-        """What held it back for longest while it had work."""
+        """What held it back for longest while it had work, or `held` if it mostly had none."""
         seconds = self.limit_seconds
+        if is_mostly_held(seconds, len(self.gpus)):
+            return "held"
         return max(seconds, key=lambda name: (name not in NO_WORK, seconds[name]), default=None)
 
 
@@ -57,6 +59,24 @@ class RunningJob:
     seen_time: datetime
     # Its processes on each GPU that it had when it was last seen, by the GPU's index.
     processes: dict[int, list[Process]]
+    # The GPUs on which it has the most memory. An inference server there is this job.
+    main_on: set[int] = field(default_factory=set)
+    # The latest value of its server's count.
+    generated_tokens: float | None = None
+
+    def own_diagnosis(self, diagnosis: Diagnosis) -> Diagnosis:
+        """Return a GPU's diagnosis without what another job's server there has added to it."""
+        if diagnosis.server is None or diagnosis.index in self.main_on:
+            return diagnosis
+        if diagnosis.evidence.get("utilization_percent", 100) < NO_WORK_PERCENT:
+            return replace(
+                diagnosis, limit="held", lost_percent={"held": 100}, server=None, where=()
+            )
+        return replace(diagnosis, limit="busy", lost_percent={}, where=())
+
+
+def _is_main(processes: list[Process], gpu: Gpu) -> bool:
+    return (main_process(gpu) or UNSEEN_PROCESS).pid in {process.pid for process in processes}
 
 
 def _processes_by_job(snapshot: Snapshot) -> dict[Hashable, dict[int, list[Process]]]:
@@ -105,15 +125,19 @@ class JobTracker:
             if key not in self.running:
                 first = next(iter(processes.values()))[0]
                 started.append(self._start(key, first, snapshot.time))
-            job = self.running[key].job if key in self.running else started[-1]
-            self.running[key] = RunningJob(job, now, snapshot.time, processes)
+            before = self.running.get(key)
+            job = before.job if before else started[-1]
+            self.running[key] = running = RunningJob(job, now, snapshot.time, processes)
+            running.main_on = {i for i, own in processes.items() if _is_main(own, gpus[i])}
+            running.generated_tokens = before.generated_tokens if before else None
             _describe(job, processes, gpus)
-            # Each of a server's GPUs carries the whole server's rate, so it is counted once.
-            first_gpu = gpus[min(processes)]
-            if (rate := first_gpu.tokens_per_second) is not None and sharers[first_gpu.index] == 1:
-                job.tokens = (job.tokens or 0) + rate * seconds
+            if running.main_on:
+                # Each of a server's GPUs carries the whole server's figures, so one is enough.
+                _count_tokens(running, gpus[min(running.main_on)], seconds)
             for index in processes:
-                _count(job, gpus[index], seconds / sharers[index], diagnoses.get(index))
+                diagnosis = diagnoses.get(index)
+                diagnosis = diagnosis and running.own_diagnosis(diagnosis)
+                _count(job, gpus[index], seconds / sharers[index], diagnosis)
         gone = [key for key, run in self.running.items() if now - run.seen_at >= _ABSENT_SECONDS]
         return started, [self._end(key) for key in gone]
 
@@ -151,6 +175,17 @@ def _describe(job: Job, by_gpu: Mapping[int, list[Process]], gpus: Mapping[int, 
     ]
     if known := [size for size in sizes if size is not None]:
         job.peak_memory_bytes = max(job.peak_memory_bytes or 0, sum(known))
+
+
+def _count_tokens(running: RunningJob, gpu: Gpu, seconds: float) -> None:
+    """Add the tokens that the job's server has generated since the last snapshot."""
+    job, count = running.job, gpu.server.generated_tokens if gpu.server else None
+    if count is not None:
+        before, running.generated_tokens = running.generated_tokens, count
+        job.tokens = (job.tokens or 0) + (0 if before is None else max(0, count - before))
+    elif gpu.tokens_per_second is not None:
+        # A CSV log has only the rate.
+        job.tokens = (job.tokens or 0) + gpu.tokens_per_second * seconds
 
 
 def _count(job: Job, gpu: Gpu, seconds: float, diagnosis: Diagnosis | None) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import datetime
 
 from gpumon import units
@@ -35,6 +35,8 @@ WINDOW_SECONDS = 15.0
 _DIAGNOSIS_EVERY_SECONDS = 4.5
 _SHORTEST_STEP_SECONDS = 0.45
 _KEPT_EVENTS = 500
+# A fast leak fills the memory before steps of a minute could show it.
+_SUDDEN_STEP_SECONDS = 10.0
 
 
 class Observer:
@@ -57,6 +59,7 @@ class Observer:
         # The processes of jobs that have stopped working, whose stacks would tell why.
         self.stuck_pids: list[int] = []
         self.growth = GrowthWatch(min(STEP_SECONDS, max(stall_seconds / 2, 2 * interval)))
+        self._sudden_growth = GrowthWatch(max(_SUDDEN_STEP_SECONDS, 2 * interval))
         self.calibrations: dict[str | None, Calibration] = {}
         self._run = RunDiagnosis(self.calibrations) if whole_run else None
         self._stall_seconds = stall_seconds
@@ -97,6 +100,7 @@ class Observer:
         # Nobody can say what happened during a long gap.
         seconds = seconds if 0 <= seconds <= self._longest_step else 0
         self.growth.add(snapshot)
+        self._sudden_growth.add(snapshot)
         if self._run:
             self._run.add(snapshot)
         self.findings, xids = self._health.add(snapshot)
@@ -113,16 +117,21 @@ class Observer:
         self._raise_ends(ended)
         return self._new_events
 
-    def finish(self, exit_code: int | None = None) -> list[Event]:
+    def finish(
+        self, exit_code: int | None = None, other_pids: Set[int] = frozenset()
+    ) -> list[Event]:
         """Return the events of the jobs that ended just before the last snapshot.
 
         `exit_code` is that of the command that was watched, and is negative for a signal.
+        `other_pids` are processes that the command did not start, so it says nothing of them.
         """
         self._new_events = []
         if self._last is None:
             return []
         has_reported_end = any(event.event == "job_ended" for event in self.events)
-        ended = self._jobs.finish(self._last.instant)
+        all_ended = self._jobs.finish(self._last.instant)
+        ended = [job for job in all_ended if other_pids.isdisjoint(job.pids)]
+        self._raise_ends([job for job in all_ended if job not in ended])
         ending = "" if exit_code is None else f"The command {exit_words(exit_code)}."
         level: EventLevel = "warn" if exit_code else "info"
         self._raise_ends(ended, level, ending)
@@ -157,7 +166,7 @@ class Observer:
         self._job_alarms, stuck = [], []
         for running in self._jobs.running.values():
             job, indices = running.job, running.processes.keys() & self.diagnoses.keys()
-            gpus = [self.diagnoses[index] for index in sorted(indices)]
+            gpus = [running.own_diagnosis(self.diagnoses[index]) for index in sorted(indices)]
             if job.id not in self._progress:
                 self._progress[job.id] = JobProgress(
                     self._stall_seconds, WINDOW_SECONDS, saw_start=False
@@ -172,7 +181,13 @@ class Observer:
             if progress.wants_stacks:
                 stuck += [process.pid for own in running.processes.values() for process in own]
             if progress.has_worked:
-                self._job_alarms += alarms.of_job(job, gpus, self._stall_seconds)
+                sudden = {
+                    gpu.index: growth.seconds_until_full
+                    for gpu in snapshot.gpus
+                    if progress.has_settled and gpu.index in indices
+                    if (growth := self._sudden_growth.of(gpu.device, gpu))
+                }
+                self._job_alarms += alarms.of_job(job, gpus, self._stall_seconds, sudden)
         self.stuck_pids = stuck
 
     def _raise_alarms(self, snapshot: Snapshot, xids: list[Finding]) -> None:
@@ -181,13 +196,7 @@ class Observer:
         lasting = [*self._job_alarms, *alarms.of_findings(self.findings, jobs)]
         # Beside simulated GPUs the host is real, and has no part in their work.
         lasting += [] if snapshot.simulated else alarms.of_host(snapshot.host)
-        raised = [alarms.of_finding(finding, jobs) for finding in xids]
-        # Each job that raises an Xid is news, although an earlier one raised the same.
-        raised = [
-            xid._replace(key=(xid.gpus, xid.message, xid.job and xid.job.id), lasting_seconds=0)
-            for xid in raised
-        ]
-        present = {alarm.key: alarm for alarm in (*raised, *lasting)}
+        present = {alarm.key: alarm for alarm in (*alarms.of_xids(xids, jobs), *lasting)}
         needed = {key: alarm.lasting_seconds for key, alarm in present.items()}
         for key in self._conditions.update(needed, snapshot.instant):
             alarm = present[key]

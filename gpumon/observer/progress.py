@@ -8,20 +8,21 @@ from typing import Literal, NamedTuple
 
 from gpumon import units
 from gpumon.diagnosis.host_side import SAVING_BYTES_A_SECOND
-from gpumon.diagnosis.limits import STOPPED_PERCENT, Diagnosis
+from gpumon.diagnosis.limits import Diagnosis, has_stopped_working
 from gpumon.diagnosis.stack_evidence import grouped_places, place_words
 from gpumon.observer.events import FLAPPING_SECONDS
 from gpumon.telemetry.job_readings import CodeLocation
 
 # The times below are multiples of `--stall-seconds`. A job must first have worked for a while,
 # since a start-up has long pauses between short loads.
-_WORK_BEFORE_STALL = 0.5
+_WORK_BEFORE_STALL, _WORK_BEFORE_SETTLED = 0.5, 2.5
 # A slowdown, or a stall that comes again soon, must outlast an evaluation pass.
 _LONG = 5
 _SLOWED_SHARE, _RECOVERED_SHARE = 0.6, 0.8
 _STEPS_PER_STALL, _KEPT_STEPS = 2, 60
 _LEAST_TENSOR_PERCENT = 5
 _MOST_PLACES = 3
+_SLOW_SAVING_BYTES_A_SECOND = 2e6
 # A stall's event waits this long for the stacks to be sampled.
 _STACK_WAIT_SECONDS = 9
 
@@ -33,10 +34,6 @@ class ProgressChange(NamedTuple):
     # Follows the job's name in a sentence.
     words: str
     where: tuple[CodeLocation, ...] = ()
-
-
-def _has_stopped(diagnosis: Diagnosis) -> bool:
-    return diagnosis.lost_percent.get(diagnosis.limit, 0) >= STOPPED_PERCENT
 
 
 def _is_waiting(diagnosis: Diagnosis) -> bool:
@@ -56,6 +53,8 @@ class JobProgress:
         self._where: tuple[CodeLocation, ...] = ()
         self._worked_seconds = 0.0
         self._stopped_seconds = 0.0
+        # Whether the present stop has shown signs of a checkpoint.
+        self._has_saved = False
         self._setback_since = 0.0
         self._resumed_at = -math.inf
         # Mean utilization and tensor activity: of each finished step, and within the present one.
@@ -70,6 +69,11 @@ class JobProgress:
         return self._worked_seconds >= _WORK_BEFORE_STALL * self._stall_seconds
 
     @property
+    def has_settled(self) -> bool:
+        """Whether the job has worked for long enough to have filled its caches."""
+        return self._worked_seconds >= _WORK_BEFORE_SETTLED * self._stall_seconds
+
+    @property
     def wants_stacks(self) -> bool:
         """Whether it has stopped for half the time that makes an event, or looks stuck."""
         has_stalled = self.has_worked and self._stopped_seconds >= self._stall_seconds / 2
@@ -80,13 +84,13 @@ class JobProgress:
         known = [gpu for gpu in gpus if gpu.limit not in ("unknown", "free")]
         if not known:
             return None
-        has_stopped = all(map(_has_stopped, known))
+        has_stopped = all(map(has_stopped_working, known))
         self.looks_stuck = has_stopped and (self.looks_stuck or any(map(_is_waiting, known)))
         self._where = (grouped_places(known) or self._where) if has_stopped else ()
         if has_stopped:
             return self._stopped(known, now, seconds)
         self._worked_seconds += seconds
-        self._stopped_seconds = 0
+        self._stopped_seconds, self._has_saved = 0, False
         if self.setback in ("stuck", "idle"):
             return self._resume(now)
         # A server's rate follows its requests.
@@ -97,15 +101,17 @@ class JobProgress:
     ) -> ProgressChange | None:
         """Count time without progress, and return a change once it has lasted long enough."""
         written = max(gpu.evidence.get("written_bytes_per_second", 0) for gpu in gpus)
+        is_in_save = any(place.doing == "saving" for place in self._where)
+        self._has_saved |= is_in_save or written >= _SLOW_SAVING_BYTES_A_SECOND
         if written >= SAVING_BYTES_A_SECOND:
-            self._stopped_seconds = 0
             return None
         # The first diagnosis without progress covers a whole window without any.
         self._stopped_seconds += seconds if self._stopped_seconds else self._window_seconds
         is_flapping = now - self._resumed_at < FLAPPING_SECONDS
         # At a start-up, ranks may spin for minutes while one of them prepares the data.
         is_starting = self._saw_start and not self.has_worked
-        needed = self._stall_seconds * (_LONG if is_flapping or is_starting else 1)
+        needs_longer = is_flapping or is_starting or self._has_saved
+        needed = self._stall_seconds * (_LONG if needs_longer else 1)
         if not self._where:
             needed = max(needed, self._window_seconds + _STACK_WAIT_SECONDS)
         if self.setback in ("stuck", "idle") or not (self.has_worked or self.looks_stuck):

@@ -1,11 +1,15 @@
-"""The checksum that ends a digest's line. It covers the block before the digest, and the digest."""
+"""The checksums that end a recording's lines.
+
+A digest's covers the block before it too, so that a block is checked without parsing it. In an
+uncompressed file every other line has its own, since the last lines are followed by no digest.
+"""
 
 import re
 import zlib
 
 DIGEST_START = b'{"schema":1,"kind":"digest"'
 
-_KEY = b',"crc":'
+_KEY, _LENGTH_KEY = b',"crc":', b',"line_bytes":'
 _TEXT_BYTES = re.compile(rb'"text_bytes":([0-9]{1,12}),')
 
 
@@ -13,6 +17,18 @@ def sealed(digest_json: bytes, block_crc: int) -> bytes:
     """Return the digest as a line, with the checksum added as its last field."""
     body = digest_json.removesuffix(b"}")
     return b"%b%b%d}\n" % (body, _KEY, zlib.crc32(body, block_crc))
+
+
+def sealed_line(line: bytes) -> bytes:
+    """Return a line of JSON with its length and its checksum added as its last fields."""
+    body = line.removesuffix(b"}\n")
+    return sealed(b"%b%b%d}" % (body, _LENGTH_KEY, len(body)), 0)
+
+
+def is_damaged_line(line: bytes) -> bool:
+    """Return whether a line differs from its own checksum. One of another length was edited."""
+    body, key, rest = line.rpartition(_LENGTH_KEY)
+    return bool(key) and rest.startswith(b"%d," % len(body)) and is_intact(line, 0) is False
 
 
 def is_intact(digest_line: bytes, block_crc: int) -> bool | None:

@@ -1,5 +1,6 @@
 """Sums up a run while it happens, from just before a command starts until just after it ends."""
 
+import os
 import threading
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from gpumon.recording.digest import Digester
 from gpumon.recording.observed import observe
 from gpumon.recording.recorder import Recorder
 from gpumon.recording.summary import Summary
+from gpumon.telemetry import procfs
 from gpumon.telemetry.readings import Snapshot
 from gpumon.telemetry.sampler import Sampler
 
@@ -33,6 +35,7 @@ class LiveSummary:
         self._sampled = threading.Condition()
         self._exit_code: int | None = None
         self._finished = False
+        self._is_own: dict[int, bool] = {}
 
     def start(self) -> None:
         """Begin to sum up, with the sampler's latest snapshot as the first."""
@@ -45,9 +48,10 @@ class LiveSummary:
         with self._sampled:
             if self._finished:
                 return
+            other_pids = self._other_pids(snapshot)
             if self._recorder:
-                self._recorder.add(snapshot, self._exit_code)
-            observed = observe(self._observer, snapshot, self._exit_code)
+                self._recorder.add(snapshot, self._exit_code, other_pids)
+            observed = observe(self._observer, snapshot, self._exit_code, other_pids)
             self._summary.add_observed(observed)
             # Encode and parse it, so that a replay gives the same figures to the last digit.
             if sample := lines.read_line(lines.snapshot_line(snapshot, self._sampler.interval)):
@@ -59,6 +63,20 @@ class LiveSummary:
                 self._on_event(event)
             self._finished = self._exit_code is not None
             self._sampled.notify_all()
+
+    def _other_pids(self, snapshot: Snapshot) -> set[int]:
+        """Return the PIDs of the present jobs that gpumon is known not to have started.
+
+        Each is looked up when it first appears, since an orphan no longer shows its ancestors.
+        """
+        before = self._is_own
+        self._is_own = {
+            p: before[p] for job in self._observer.jobs for p in job.pids if p in before
+        }
+        for process in (process for gpu in snapshot.gpus for process in gpu.processes or ()):
+            if process.start_ticks is not None and process.pid not in self._is_own:
+                self._is_own[process.pid] = os.getpid() in procfs.ancestors(process.pid)
+        return {pid for pid, is_own in self._is_own.items() if not is_own}
 
     def finish(self, exit_code: int | None = None) -> Summary:
         """Take one more sample, and return the summary."""

@@ -138,6 +138,8 @@ def without_commands(snapshot: Snapshot) -> Snapshot:
         replace(
             gpu,
             stacks=None,
+            # A model's name may come from its server's command line.
+            server=gpu.server and replace(gpu.server, model=None),
             processes=hidden(gpu.processes),
             instances=tuple(replace(i, processes=hidden(i.processes)) for i in gpu.instances),
         )

@@ -3,7 +3,7 @@
 A long recording then opens with all its events and jobs, without being read sample by sample.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import msgspec
 
@@ -21,11 +21,16 @@ class Observed(msgspec.Struct, omit_defaults=True):
     exit_code: int | None = None
 
 
-def observe(observer: Observer, snapshot: Snapshot, exit_code: int | None = None) -> Observed:
-    """Give the observer its next snapshot. With an exit code, that is the last one."""
+def observe(
+    observer: Observer,
+    snapshot: Snapshot,
+    exit_code: int | None = None,
+    other_pids: Set[int] = frozenset(),
+) -> Observed:
+    """Give the observer its next snapshot. The rest is for `Observer.finish`, if it is the last."""
     before = observer.jobs
     events = observer.add(snapshot)
-    events = events if exit_code is None else [*events, *observer.finish(exit_code)]
+    events = events if exit_code is None else [*events, *observer.finish(exit_code, other_pids)]
     return Observed(
         events, list({job.id: job for job in before + observer.jobs}.values()), exit_code
     )

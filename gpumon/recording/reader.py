@@ -145,10 +145,16 @@ class Recording:
         digester, left_out, size = self._digester, SkippedLines(), 0
         host = self.summary.host_name if self.summary.samples else None
         kept: list[bytes] = []
-        checker = checksums.BlockChecker()
+        checker, has_damaged_line = checksums.BlockChecker(), False
         for whole_line in lines:
             self._line += 1
             size += len(whole_line)
+            if not has_damaged_line and checksums.is_damaged_line(whole_line):
+                has_damaged_line = True
+                self._note_damage(
+                    f"Line {self._line} is damaged: its checksum differs, so some of its values "
+                    "may be wrong. Later lines may be damaged too."
+                )
             if checker.ends_damaged_block(whole_line):
                 self._note_damage(
                     f"The block that ends at line {self._line} is damaged: its checksum differs, "

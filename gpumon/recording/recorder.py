@@ -2,7 +2,7 @@
 
 import queue
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from datetime import datetime, timezone
 from functools import partial
@@ -47,12 +47,14 @@ class Recorder:
         self._thread = threading.Thread(target=self._run, name="gpumon-recorder", daemon=True)
         self._thread.start()
 
-    def add(self, snapshot: Snapshot, exit_code: int | None = None) -> None:
+    def add(
+        self, snapshot: Snapshot, exit_code: int | None = None, other_pids: Set[int] = frozenset()
+    ) -> None:
         """Queue a snapshot for writing. A command's last snapshot comes with its exit code."""
         if self.failure:
             return
         if self._waiting.qsize() < _MOST_WAITING:
-            self._waiting.put(partial(self._encode, snapshot, exit_code))
+            self._waiting.put(partial(self._encode, snapshot, exit_code, other_pids))
         else:
             self._dropped += 1
 
@@ -74,11 +76,12 @@ class Recorder:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
-    def _encode(self, snapshot: Snapshot, exit_code: int | None) -> bytes:
+    def _encode(self, snapshot: Snapshot, exit_code: int | None, other_pids: Set[int]) -> bytes:
         if self._csv:
             return self._csv.text(snapshot).encode(errors="replace") + b"\n"
         shown = snapshot if self._commands else lines.without_commands(snapshot)
-        return lines.snapshot_line(shown, self._interval, observe(self._observer, shown, exit_code))
+        observed = observe(self._observer, shown, exit_code, other_pids)
+        return lines.snapshot_line(shown, self._interval, observed)
 
     def _run(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """What each GPU did over a whole run, as JSON and as text."""
 
 from collections import deque
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -146,6 +147,8 @@ def _outcome(summary: Summary) -> list[str]:
     if (code := summary.exit_code) is not None and summary.times:
         how = exit_words(code)
         lines.append(f"The command {how} at {summary.times[1].astimezone():%H:%M:%S}.")
+    elif len(summary.jobs) == 1 and (ended := next(iter(summary.jobs.values())).ended):
+        lines.append(f"The job ended at {ended.astimezone():%H:%M:%S}. Its exit code is not known.")
     alarms = [e for e in summary.events if e.level != "info" or e.event == "resumed"]
     alarms = [event for event in alarms if event.event != "job_ended"]
     worst = sorted(alarms, key=lambda event: event.event != "fault")[:_MOST_EVENTS]
@@ -153,6 +156,18 @@ def _outcome(summary: Summary) -> list[str]:
     if left := len(alarms) - len(worst):
         lines.append(f"The JSON and the replay have {counted(left, 'more event')}.")
     return lines if alarms or not summary.gpus else [*lines, "No GPU or job raised a warning."]
+
+
+def _went_wrong(summary: Summary) -> bool:
+    """Return whether the run failed, stopped or had a fault."""
+    names = {event.event for event in summary.events}
+    return bool(summary.exit_code or names & {"stuck", "idle", "fault"})
+
+
+def _without_praise(gpu: Diagnosis) -> Diagnosis:
+    """Reword a good diagnosis, which would otherwise say that a failed run was as it should be."""
+    message = f"GPU {gpu.index} was bound by its tensor cores while it worked."
+    return replace(gpu, message=message) if gpu.limit == "compute" else gpu
 
 
 def _row(tally: Tally, covered: float) -> list[str]:
@@ -201,6 +216,8 @@ def summary_text(summary: Summary) -> str:
         lines += [*table, ""] if table else []
     lines += aligned([_HEADINGS, *rows], right={0, 2, 3, 4, 5, 6}) if rows else ["No GPU was seen."]
     explained = [gpu for gpu in summary.diagnoses if gpu.limit not in ("free", "unknown")]
+    if _went_wrong(summary):
+        explained = [_without_praise(gpu) for gpu in explained]
     for first, *rest in diagnosis.paragraphs(explained):
         lines += ["", first, *(f"  {line}" for line in rest)]
     if explained and summary.read_percent < 100:

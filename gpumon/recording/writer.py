@@ -90,6 +90,8 @@ class RecordingFile(OutputFile):
         self._start = self._lines = self._text_bytes = self._text_crc = 0
 
     def write(self, text: bytes) -> None:
+        # gzip has checksums of its own.
+        text = text if self.compressed else checksums.sealed_line(text)
         super().write(text)
         self._lines += 1
         self._text_bytes += len(text)

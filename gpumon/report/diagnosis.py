@@ -5,9 +5,8 @@ from itertools import groupby
 
 from gpumon import units
 from gpumon.diagnosis.limits import Diagnosis
-from gpumon.observer.events import gpu_names
 from gpumon.report.table import aligned
-from gpumon.strings import counted, printable
+from gpumon.strings import counted, gpu_names, printable
 from gpumon.telemetry.job_readings import Server
 
 _COLUMNS = {
@@ -58,6 +57,18 @@ def server_words(server: Server | None) -> str:
     return printable(" · ".join(filter(None, parts))) + " "
 
 
+def _serving(server: Server | None) -> str | None:
+    """Return a sentence with a server's model, tokens a second and requests."""
+    if server is None or not (server.model or server.tokens_per_second is not None):
+        return None
+    sentence = f"It serves {server.model or 'its model'}"
+    if server.tokens_per_second is not None:
+        sentence += f" at {units.tokens_a_second(server.tokens_per_second)}"
+    if (running := server.requests_running) is not None:
+        sentence += f", with {counted(round(running), 'request')} running"
+    return f"{sentence}."
+
+
 def limits(diagnosis: Diagnosis) -> str:
     """Return the limit and its alternatives, as in "host (or input, launch)"."""
     return diagnosis.limit + (f" (or {', '.join(diagnosis.also)})" if diagnosis.also else "")
@@ -86,8 +97,9 @@ def group_by_diagnosis(diagnoses: Sequence[Diagnosis]) -> list[list[Diagnosis]]:
     def kind(diagnosis: Diagnosis) -> tuple[object, ...]:
         growing = diagnosis.seconds_until_full is not None and diagnosis.index
         lines = [(place.file, place.line) for place in diagnosis.where[:1]]
-        model = diagnosis.server and diagnosis.server.model
-        details = (diagnosis.waits_for, growing, lines, model)
+        # A limit that held for a small part of the run is not like one that held throughout.
+        mostly = diagnosis.time_percent.get(diagnosis.limit, 100) >= 50
+        details = (diagnosis.waits_for, growing, lines, diagnosis.server, mostly)
         return diagnosis.limit, diagnosis.advice or "", str(details)
 
     groups = [list(group) for _, group in groupby(sorted(diagnoses, key=kind), kind)]
@@ -114,7 +126,9 @@ def message(group: Sequence[Diagnosis]) -> str:
     """Return the message of a group's first GPU, and name the others that are like it."""
     first, others = group[0], [diagnosis.index for diagnosis in group[1:]]
     likewise = f"Likewise {gpu_names(others)}." if others else None
-    return " ".join(filter(None, (first.message, achieved(first), likewise)))
+    return " ".join(
+        filter(None, (first.message, _serving(first.server), achieved(first), likewise))
+    )
 
 
 def timeline(diagnosis: Diagnosis) -> list[str]:

@@ -8,6 +8,7 @@ from gpumon.strings import counted, printable
 from gpumon.telemetry import throttle
 from gpumon.telemetry.occupancy import compute_processes
 from gpumon.telemetry.readings import Gpu, Instance, Snapshot, unaccounted_bytes
+from gpumon.telemetry.symptoms import is_busy_without_process
 
 Tone = Literal["quiet", "normal", "warning", "fault"]
 
@@ -62,6 +63,9 @@ def gpu_status(gpu: Gpu) -> tuple[str, Tone]:
         return throttle.in_words(gpu.throttle_reasons), reasons[0].severity
     if gpu.mig_enabled:
         return f"MIG, {counted(len(gpu.instances), 'instance')}", "quiet"
+    if is_busy_without_process(gpu):
+        # One reading is too little for a warning, which the health rules give after a few.
+        return "load with no process", "quiet"
     if gpu.claim and gpu.use == "free":
         return "claimed", "normal"
     doing = gpu.use or units.DASH

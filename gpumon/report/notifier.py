@@ -94,7 +94,7 @@ class _Receiver:
     def wait(self, seconds: float) -> None:
         self._thread.join(max(0, seconds))
         if self._thread.is_alive():
-            self._fail("it did not answer in time")
+            self._fail("it did not answer before gpumon ended", is_last=True)
 
     def _run(self) -> None:
         while event := self._waiting.get():
@@ -105,13 +105,14 @@ class _Receiver:
             if cause:
                 self._fail(cause)
 
-    def _fail(self, cause: str) -> None:
+    def _fail(self, cause: str, is_last: bool = False) -> None:
         if not self.has_failed:
             self.has_failed = True
+            later = "" if is_last else "Later ones are still tried. "
             with suppress(RuntimeError):  # The dashboard may have gone.
                 self._report(
                     f"An event was not sent to {self._name}: {cause}. "
-                    "Later ones are still tried. `gpumon watch --test` checks the set-up."
+                    f"{later}`gpumon watch --test` checks the set-up."
                 )
 
 
@@ -160,8 +161,9 @@ class Notifier:
     def close(self, seconds: float = 10) -> bool:
         """Wait for what is still to be sent, and return whether everything was."""
         deadline = time.monotonic() + seconds
-        for receiver in self._receivers:
+        receivers, self._receivers = self._receivers, []
+        for receiver in receivers:
             receiver.put(None)
-        for receiver in self._receivers:
+        for receiver in receivers:
             receiver.wait(deadline - time.monotonic())
-        return not any(receiver.has_failed for receiver in self._receivers)
+        return not any(receiver.has_failed for receiver in receivers)

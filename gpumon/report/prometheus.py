@@ -165,6 +165,7 @@ def metrics(
     labels_by_gpu: dict[int | None, tuple[str, str | None]] = {
         gpu.index: values for values, gpu in gpus
     }
+    readable = {gpu.index for gpu in snapshot.gpus if gpu.state == "ok"}
     holding = Counter((*labels_by_gpu.get(f.gpu, ("", "")), f.rule, f.level) for f in findings)
     # A GPU that may not be read has not been found healthy.
     levels: list[_Sample] = [
@@ -175,7 +176,7 @@ def metrics(
     families = [
         *_node_metrics(snapshot),
         *_gpu_metrics(gpus),
-        *_diagnosis_metrics(diagnoses),
+        *_diagnosis_metrics([d for d in diagnoses if d.index in readable]),
         _family("gpu_health", "0 with no finding, 1 to warn, 2 to fail.", _GPU_LABELS, levels),
         _family(
             "health_finding",

@@ -13,9 +13,14 @@ _DEEPSPEED_OPTIONS = re.compile(
     r"(?<![\w-])deepspeed(?:\.launcher\.runner)?((?:\s+-\S+(?:\s+[^-\s]\S*)?)+)"
 )
 _DEEPSPEED_OVERRIDE = re.compile(
-    r"(?<!\S)(--num_gpus|--num_accelerators|--include|--exclude|--hostfile|-[ieH]"
+    r"(?<!\S)(--num_gpus?|--num_accelerators|--include|--exclude|--hostfile|-[ieH]"
     r"|--num_nodes(?![=\s]+1\b))(?=[=\s]|$)"
 )
+
+
+def _spelled_out(command: Sequence[str]) -> str:
+    """Return the command line, with DeepSpeed's launcher under its full name in place of `ds`."""
+    return re.sub(r"^(\S*/)?ds(?=\s)", "deepspeed", " ".join(command))
 
 
 def needs_indices(command: Sequence[str], gpu: Gpu) -> bool:
@@ -25,12 +30,12 @@ def needs_indices(command: Sequence[str], gpu: Gpu) -> bool:
     """
     variables = vendor_of(gpu).variables
     programs = {*_NEED_INDICES, *(variables.programs_needing_indices if variables else ())}
-    return not programs.isdisjoint(re.findall("[a-z]+", " ".join(command).lower()))
+    return not programs.isdisjoint(re.findall("[a-z]+", _spelled_out(command).lower()))
 
 
 def override_warning(command: Sequence[str]) -> str | None:
     """Return a warning if the command will ignore the GPUs that it is given."""
-    launcher = _DEEPSPEED_OPTIONS.search(" ".join(command))
+    launcher = _DEEPSPEED_OPTIONS.search(_spelled_out(command))
     option = _DEEPSPEED_OVERRIDE.search(launcher[1]) if launcher else None
     if option is None:
         return None

@@ -21,6 +21,7 @@ from gpumon.sharing.frameworks import needs_indices
 from gpumon.strings import printable
 from gpumon.telemetry.occupancy import compute_processes
 from gpumon.telemetry.readings import INTERNAL, Gpu
+from gpumon.telemetry.symptoms import is_busy_without_process
 from gpumon.telemetry.usage import NOTABLE_BYTES
 
 ObstacleCause = Literal[
@@ -132,6 +133,9 @@ def find_obstacle(
     if total < request.memory_bytes:
         predicate = f"has only {units.memory(gpu.memory_total_bytes)}"
         return Obstacle.of(gpu, "too_small", predicate, permanent=True)
+    if is_busy_without_process(gpu):
+        predicate = "reports full utilization with no process, and may need a reset"
+        return Obstacle.of(gpu, "failing", predicate)
     if gpu.use in ("busy", "held"):
         return Obstacle.of(gpu, gpu.use, f"is {gpu.use}: {_describe_users(gpu, now)}")
     if claim := gpu.claim:

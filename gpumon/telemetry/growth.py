@@ -55,6 +55,8 @@ class GrowthWatch:
         self._step_seconds = step_seconds
         self._now = self._first = -math.inf
         self._lows: dict[str, deque[float]] = {}
+        # The memory in use, and since when.
+        self._last_change: dict[str, tuple[int, float]] = {}
         # In bytes a minute.
         self._rates: dict[str, float | None] = {}
 
@@ -70,6 +72,8 @@ class GrowthWatch:
                     self._note_memory(device, part.memory_used_bytes, is_new_step)
 
     def _note_memory(self, device: Device, used: int, is_new_step: bool) -> None:
+        if device not in self._last_change or self._last_change[device][0] != used:
+            self._last_change[device] = used, self._now
         lows = self._lows.setdefault(device, deque(maxlen=_MOST_STEPS))
         if not (is_new_step or lows):
             return  # A part of a step would flatten the rate.
@@ -85,4 +89,10 @@ class GrowthWatch:
 
     def of(self, device: Device, reading: Gpu | Instance) -> Growth | None:
         """Return the forecast for a device, or None if its memory is not growing steadily."""
-        return forecast(self._rates.get(device), reading)
+        growth = forecast(self._rates.get(device), reading)
+        # At that rate it would be full by now, so it has stopped growing, as a cache does.
+        if growth and self._now - self._last_change[device][1] > max(
+            growth.seconds_until_full, self._step_seconds / 2
+        ):
+            return None
+        return growth

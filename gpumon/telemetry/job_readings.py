@@ -56,3 +56,7 @@ class Server:
     stalled_seconds: float | None = None
     # Why it has no figures, for a person to read.
     problem: str | None = None
+    # The tokens that it has generated since gpumon first asked it.
+    generated_tokens: float | None = None
+    # Whether its command spreads the model's layers over several processes.
+    is_pipelined: bool = False

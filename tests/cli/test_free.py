@@ -244,3 +244,12 @@ async def test_the_dashboard_totals_each_user():
     async with app.run_test(size=(80, 24)) as pilot:
         await pilot.press("p")
         assert (await drawn(app, pilot)).splitlines()[2].split()[:3] == ["demo", "7", "0-6"]
+
+
+@pytest.mark.parametrize(("card", "watts"), [("h100", 120), ("t4", 42)])
+def test_every_command_sees_full_load_with_no_process(machine, gpumon, card, watts):
+    machine(card).set("gpu", utilization=100, power_watts=watts)
+    refused = gpumon("free")
+    assert refused.returncode == 1 and "may need a reset" in refused.stderr
+    assert "load with no process" in gpumon("status").stdout
+    assert "reset" in gpumon("check", "--passive").stdout

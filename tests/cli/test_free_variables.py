@@ -86,6 +86,8 @@ def test_any_command_can_ask_for_indices_and_still_cannot_wait_for_itself(machin
     [
         ("python -m vllm.entrypoints.openai.api_server", "nvidia", True),
         ("bash -c cd x;SGLang serve", "nvidia", True),
+        ("ds train.py", "nvidia", True),
+        ("python train.py --data ds", "nvidia", False),
         ("accelerate launch --use_deepspeed train.py", "nvidia", True),
         ("torchrun train.py", "nvidia", False),
         ("ray start --head", "nvidia", False),
@@ -102,6 +104,7 @@ def test_a_framework_is_recognized_anywhere_on_the_line(line, vendor, expected):
     [
         ("deepspeed --num_gpus 2 train.py", "--num_gpus"),
         ("/env/bin/deepspeed --master_port 9 --num_gpus=2 train.py", "--num_gpus"),
+        ("/env/bin/ds --num_gpu 2 train.py", "--num_gpu"),
         ("deepspeed -i localhost:0 train.py", "-i"),
         ("deepspeed --num_nodes 2 train.py", "--num_nodes"),
         ("deepspeed --num_nodes=1 train.py", None),

@@ -9,8 +9,11 @@ from hypothesis import strategies as st
 from gpumon.diagnosis.diagnose import diagnose
 from gpumon.diagnosis.timeline import RunDiagnosis
 from gpumon.report import diagnosis as words
+from gpumon.report.prometheus import metrics
+from gpumon.telemetry.job_readings import CodeLocation, Stacks
 from gpumon.telemetry.readings import Gpu, HostUse, Process
 from gpumon.telemetry.sensor import limits_of
+from gpumon.telemetry.symptoms import has_stuck_clock
 from gpumon.units import GIB
 from tests.diagnosis.cases import window
 
@@ -204,3 +207,53 @@ def test_any_readings_get_a_diagnosis_in_words(drawn):
     found = diagnose(window(*gpus, seconds=5))
     assert [each.index for each in found] == list(range(len(gpus)))
     assert "None" not in str(words.paragraphs(found))
+
+
+NO_COUNTERS = replace(SPINNING, sm_active_percent=None, tensor_active_percent=None)
+NO_COUNTERS = replace(NO_COUNTERS, dram_active_percent=None, memory_busy_percent=0)
+
+
+@pytest.mark.parametrize(
+    ("watts", "most_watts", "changes", "limit"),
+    [
+        (40, 70, {}, "stuck"),
+        (68, 70, {}, "busy"),
+        (110, 450, {"memory_busy_percent": 1}, "stuck"),
+        (180, 450, {"memory_busy_percent": 1}, "busy"),
+        (190, 750, {"memory_busy_percent": None, "dram_active_percent": 0}, "stuck"),
+    ],
+)
+def test_a_hang_is_found_on_small_cards_desktops_and_amd(watts, most_watts, changes, limit):
+    power = {"power_limit_watts": most_watts, "default_power_limit_watts": most_watts}
+    card = replace(NO_COUNTERS, power_watts=watts, **power, **changes)
+    assert limits(card) == [(limit, None)]
+
+
+def test_cards_of_different_sizes_take_turns_unevenly():
+    cards = [gpu(load, load, 2, load, 200) for load in (55, 30, 12)]
+    assert limits(*cards) == [("layer_split", None)] * 3
+
+
+def test_short_gaps_are_blamed_on_the_loader_that_the_stack_waits_for():
+    def at(doing):
+        place = CodeLocation("train.py", 8, "main", doing, 25, (7,))
+        return replace(gpu(80, 75, 55, 20, 600), stacks=Stacks((place,)))
+
+    (loading,), (computing,) = (diagnose(window(at(doing))) for doing in ("loading", "python"))
+    assert (loading.limit, loading.lost_percent) == ("input", {"input": 20})
+    assert "train.py:8" in loading.message and "train.py" not in computing.message
+
+
+def test_fp32_and_a_lost_gpu_get_no_estimate_and_the_lost_one_no_limit_metric():
+    assert diagnose(window(gpu(100, 97, 1.9, 5, 655)))[0].tensor_tflops is None
+    snapshots = window(lambda second: TRAINING if second < 9 else replace(TRAINING, state="lost"))
+    (lost,) = diagnose(snapshots)
+    assert lost.tensor_tflops is None
+    assert not any(
+        f.samples for f in metrics(snapshots[-1], [], [lost]) if f.name.endswith("u_limit")
+    )
+
+
+def test_a_stuck_clock_shows_under_a_partial_load_but_not_on_a_desktop():
+    slow = gpu(70, 60, 5, 5, 130, sm_clock_mhz=210)
+    assert has_stuck_clock(slow) and not has_stuck_clock(replace(slow, processes=()))

@@ -18,6 +18,7 @@ from gpumon.recording.reader import Recording
 from gpumon.recording.recorder import Recorder
 from gpumon.report.jobs import job_document, user_documents
 from gpumon.report.prometheus import job_metrics, metrics
+from gpumon.telemetry.job_readings import CodeLocation, Stacks
 from gpumon.telemetry.readings import Gpu, HostUse, Xid
 from gpumon.tui.render.device_status import remarks
 from gpumon.tui.state.board import Board
@@ -250,3 +251,54 @@ def test_compare_takes_two_logs_from_nvidia_smi(gpumon, tmp_path):
             "timestamp, index, utilization.gpu [%], memory.used [MiB]\n" + "".join(rows)
         )
     assert "Utilization rose from 16% to 96%" in gpumon("compare", *paths).stdout
+
+
+def test_only_the_commands_own_job_is_given_its_exit_code():
+    def job(name, pid, seconds):
+        running = replace(
+            TRAINING, processes=(replace(TRAINING.processes[0], pid=pid, job_id=name),)
+        )
+        return lambda second: running if second < seconds else FREE
+
+    observer = Observer()
+    events_of(cases.window(job("own", 1, 10), job("other", 2, 28), seconds=30), observer)
+    other, command = observer.finish(1, other_pids={2})
+    assert (other.level, other.job.pids, "exit code" in other.message) == ("info", (2,), False)
+    assert (command.level, command.job) == ("warn", None) and "exit code 1" in command.message
+
+
+def test_a_hang_is_reported_although_the_job_writes_now_and_then():
+    writing = gpu(100, 10, 0, 0, 130, use=HostUse(written_bytes_per_second=5e7))
+    events = events_of(run((100, TRAINING), *[(90, SPINNING), (10, writing)] * 9))
+    assert [name for name, _ in events] == ["stuck"]
+
+
+def test_a_slow_checkpoint_and_an_evaluation_on_one_rank_raise_no_warning():
+    slowly = gpu(0, 0, 0, 0, 125, use=HostUse(written_bytes_per_second=1.5e7))
+    place = CodeLocation("train.py", 9, "main", "saving", 100, (100,))
+    in_save = replace(ASLEEP, stacks=Stacks((place,)))
+    for pause in ([slowly, SPINNING], in_save, [EVALUATING, SPINNING]):
+        assert_events(run((100, TRAINING), (300, pause), (30, TRAINING)))
+
+
+def test_a_fast_leak_is_reported_before_the_memory_is_full_but_not_a_cache_at_start_up():
+    filling = [(1, replace(TRAINING, memory_used_bytes=(40 + s / 2) * GIB)) for s in range(195)]
+    ((name, second),) = events_of(run((400, TRAINING), *filling))
+    assert name == "memory_low" and second < 540
+    assert_events(run((5, TRAINING), *filling, (400, filling[-1][1])))
+
+
+def test_an_xid_on_all_of_a_jobs_gpus_is_one_event():
+    observer, start = Observer(), run((2, TRAINING))[0].time
+    faulty = replace(TRAINING, xids=(Xid(31, start),))
+    events_of(run((20, TRAINING), (2, [faulty, faulty, TRAINING]), (5, faulty), gpus=3), observer)
+    assert [(event.event, event.gpus) for event in observer.events] == [("fault", (0, 1))]
+
+
+@pytest.mark.parametrize(("rest", "limit"), [(200, "compute"), (1000, "held")])
+def test_a_run_that_stopped_is_not_said_to_be_as_it_should(gpumon, tmp_path, rest, limit):
+    path, snapshots = tmp_path / "run.jsonl", run((100, TRAINING), (rest, ASLEEP), gpus=1)
+    path.write_bytes(b"".join(lines.snapshot_line(snapshot, 1.0) for snapshot in snapshots))
+    summary = gpumon("replay", path, "--json").json
+    assert summary["jobs"][0]["limit"] == summary["gpus"][0]["limit"] == limit
+    assert "as it should be" not in gpumon("replay", path).stdout

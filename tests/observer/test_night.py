@@ -126,7 +126,8 @@ def test_a_test_message_shows_whether_the_set_up_works_and_hides_the_secret(gpum
         refused.returncode and "URL 1 (json://…)" in refused.stderr and "code 7" in refused.stderr
     )
     unknown = gpumon("watch", "--notify", "nosuch://topsecret")
-    assert "topsecret" not in gpumon("watch", "--notfy", "json://host/topsecret").stderr
+    for words in (["watch", "--notfy"], ["watch", "--on"], []):
+        assert "topsecret" not in gpumon(*words, "json://host/topsecret").stderr
     assert unknown.returncode and "topsecret" not in refused.stderr + unknown.stderr
 
 

@@ -55,6 +55,23 @@ def test_a_flipped_bit_that_leaves_valid_json_is_reported(tmp_path, text):
     assert summary["samples"] >= 300
 
 
+@pytest.mark.parametrize("text", [b'"power_watts": 39', b'"time": "20', b'"kind": "sn'])
+def test_a_flipped_bit_after_the_last_digest_is_reported(tmp_path, text):
+    def flip(data):
+        place = data.rindex(text)
+        assert place > data.rindex(b'"digest"')
+        data[place + len(text) - 1] ^= 1
+
+    assert "checksum differs" in damaged(tmp_path / "run.jsonl", flip)["problems"][0]
+
+
+@pytest.mark.parametrize("edit", [(b"\n", b"\r\n"), (b"node7", b"anonymous")])
+def test_other_line_ends_and_edits_are_no_damage(tmp_path, edit):
+    path = write(tmp_path / "run.jsonl", job())
+    path.write_bytes(path.read_bytes().replace(*edit))
+    assert summary_of(path)["problems"] == []
+
+
 def test_a_flipped_bit_in_compressed_data_is_reported(tmp_path):
     def flip(data):
         data[data.index(b"gpumon digest", len(data) // 2) - 60] ^= 4

@@ -8,6 +8,7 @@ import pytest
 
 from gpumon.diagnosis.diagnose import diagnose
 from gpumon.observer.observer import Observer
+from gpumon.report.diagnosis import paragraphs
 from gpumon.report.jobs import job_document
 from gpumon.telemetry.job_readings import Server
 from gpumon.telemetry.servers import client
@@ -56,7 +57,9 @@ def after(name, *pages):
 @pytest.mark.parametrize("cache", ["kv_cache_usage_perc", "gpu_cache_usage_perc"])
 def test_vllms_engines_are_summed_and_the_fullest_cache_counts(cache):
     server = after("vllm", vllm_page(100, cache), vllm_page(105, cache))
-    assert server == Server("vllm", "big", 1480, 9100, 8, 40, 99, 2.4, stalled_seconds=0)
+    assert server == Server(
+        "vllm", "big", 1480, 9100, 8, 40, 99, 2.4, stalled_seconds=0, generated_tokens=7400
+    )
 
 
 @pytest.mark.parametrize("prefix", ["sglang:", "sglang_"])
@@ -100,6 +103,10 @@ def test_a_restart_gives_no_rate_and_tokens_that_stop_are_timed():
         (DECODING, {}, "memory", "--max-num-seqs"),
         (DECODING, {"requests_waiting": 40, "kv_cache_percent": 99}, "kv_cache", "--max-model-len"),
         (DECODING, {"requests_waiting": 40, "stalled_seconds": 30}, "stuck", "restart"),
+        (ASLEEP, {"requests_waiting": 30, "stalled_seconds": 5}, "stuck", "restart"),
+        (ASLEEP, {"stalled_seconds": 30, "problem": "No answer."}, "stuck", "restart"),
+        (DECODING, {"stalled_seconds": 30, "problem": "No answer."}, "memory", "--max-num-seqs"),
+        (gpu(25, 20, 2, 20, 200), {"is_pipelined": True}, "layer_split", "--tensor-parallel-size"),
         (gpu(30, 20, 2, 20, 200), {}, "no_requests", ""),
         (ASLEEP, {"requests_running": 0}, "no_requests", ""),
     ],
@@ -119,6 +126,37 @@ def test_a_server_without_requests_is_no_stalled_job_and_its_tokens_are_summed_u
     assert not [event for s in window(reading, seconds=600) for event in observer.add(s)]
     job = job_document(observer.jobs[0])
     assert (job["tokens"], job["joules_per_token"]) == (100_000, 1.1)
+
+
+def test_a_jobs_tokens_are_the_counters_increase_through_a_restart_and_a_hang():
+    rates, observer = ServerRates(kind_named("vllm")), Observer()
+    pages = [vllm_page(second) for second in (100, 101, 103, 1, 1, 1, 1)]
+    servers = [rates.add(client.parse(rates.kind, page), 5 * i) for i, page in enumerate(pages)]
+    for snapshot in window(lambda second: with_server(DECODING, servers[second // 5]), seconds=34):
+        observer.add(snapshot)
+    assert observer.jobs[0].tokens == 4 * 1480
+
+
+def test_a_job_beside_a_resting_server_is_seen_to_stop():
+    def reading(second):
+        card = DECODING if second < 100 else ASLEEP
+        (server,) = card.processes
+        trainer = replace(server, pid=8, job_id="train", command="train.py", memory_bytes=1)
+        resting = replace(SERVER, tokens_per_second=0, requests_running=0)
+        return with_server(replace(card, processes=(server, trainer)), resting)
+
+    observer = Observer()
+    (event,) = [event for s in window(reading, seconds=300) for event in observer.add(s)]
+    assert (event.event, event.job.pids) == ("idle", (8,))
+
+
+def test_why_gives_each_servers_rate_or_its_problem_and_claims_no_unread_queue():
+    unread = Server("vllm", "m", problem="vLLM needs a key.")
+    resting = replace(SERVER, tokens_per_second=0, requests_running=0)
+    cards = [with_server(ASLEEP, server) for server in (resting, unread)]
+    (first,), (second,) = paragraphs(diagnose(window(*cards)))
+    assert "has no requests" in first and "It serves m at 0" in first
+    assert "has no requests" not in second and "needs a key" in second
 
 
 @contextmanager

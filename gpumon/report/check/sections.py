@@ -11,7 +11,7 @@ from gpumon.health.findings import Finding, unreported
 from gpumon.health.report import CheckReport
 from gpumon.report import labels
 from gpumon.report.table import aligned
-from gpumon.strings import counted, spans
+from gpumon.strings import counted, gpu_names
 from gpumon.telemetry.device import CPU, Device
 
 # A column of figures for each benchmark and, where it has several in a check, each variant.
@@ -25,12 +25,6 @@ _COLUMNS = {
 }
 
 
-def _gpu_list(indices: Iterable[int]) -> str:
-    """Return text such as `GPU 3` or `GPUs 0-2, 5`."""
-    distinct = set(indices)
-    return f"GPU{'s' * (len(distinct) > 1)} {spans(distinct, ', ')}"
-
-
 def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Replace findings that say the same of several GPUs by one that names them all."""
     groups: dict[object, list[Finding]] = {}
@@ -41,7 +35,7 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     for first, *others in groups.values():
         indices = {finding.gpu for finding in (first, *others) if finding.gpu is not None}
         if len(indices) > 1 and first.predicate:
-            message = f"Each of {_gpu_list(indices)} {first.predicate}"
+            message = f"Each of {gpu_names(indices, ', ')} {first.predicate}"
             combined.append(replace(first, gpu=None, message=message))
         else:
             combined.append(first)
@@ -90,7 +84,7 @@ def remarks(report: CheckReport) -> list[str]:
     lines += [f"Not checked: {finding.message}" for finding in merged(_unchecked(report))]
     for reason in dict.fromkeys(gpu.excluded_by for gpu in report.out_of_scope):
         indices = (gpu.index for gpu in report.out_of_scope if gpu.excluded_by == reason)
-        lines.append(f"Out of scope: {_gpu_list(indices)}, because of {reason}.")
+        lines.append(f"Out of scope: {gpu_names(indices, ', ')}, because of {reason}.")
     return lines
 
 

@@ -14,6 +14,7 @@ from gpumon.telemetry.servers.kinds import SERVER_KINDS, ServerKind
 _MOST_ANCESTORS = 4
 _LOOPBACK = {"127.0.0.1": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::1": "[::1]", "::": "[::1]"}
 _PORT = re.compile(r"--port[= ]([0-9]{1,5})\b")
+_PIPELINE = re.compile(r" (--pipeline[-_]parallel[-_]size|--pp-size|--?pp)[= ]([2-9]|[1-9][0-9])")
 _MODEL = re.compile(r"(?:vllm serve|--model(?:-path)?|-m|-hf)[= ]([^-\s]\S*)")
 
 
@@ -24,6 +25,7 @@ class ServerProcess(NamedTuple):
     model: str | None
     # The port that its command line names.
     port: int | None
+    is_pipelined: bool
 
 
 def find_server(pid: int) -> ServerProcess | None:
@@ -34,7 +36,10 @@ def find_server(pid: int) -> ServerProcess | None:
             if kind.command.match(command):
                 model, port = _MODEL.search(command), _PORT.search(command)
                 name = model and Path(model[1]).name
-                return ServerProcess(kind, member, name, int(port[1]) if port else None)
+                is_pipelined = _PIPELINE.search(command) is not None
+                return ServerProcess(
+                    kind, member, name, int(port[1]) if port else None, is_pipelined
+                )
     return None
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import suppress
+from dataclasses import replace
 
 from gpumon.telemetry import clock
 from gpumon.telemetry.job_readings import Server
@@ -38,8 +39,8 @@ class ServerPoller:
         try:
             if url is None:
                 raise client.ServerError(
-                    "is still starting, or is not this user's on this host's loopback. "
-                    "`--server URL` asks it anyway."
+                    "is still starting, is another user's, or does not listen on its usual "
+                    "loopback port. `--server URL` asks it anyway."
                 )
             text = client.fetch(url + kind.path)
             page = self._recognise(text)
@@ -47,12 +48,17 @@ class ServerPoller:
             is_known = len(self._kinds) == 1
             hint = kind.enabling if is_known and isinstance(error, client.NoFiguresError) else ""
             name, title = (kind.name, kind.title) if is_known else ("unknown", "The server")
-            self.latest = Server(name, model, problem=f"{title} {error} {hint}".strip())
+            # A server that hangs may stop answering too, with its requests still open.
+            stalled = self._rates.stalled_seconds(clock.now()) if self._rates else None
+            problem = f"{title} {error} {hint}".strip()
+            self.latest = Server(name, model, stalled_seconds=stalled or None, problem=problem)
             # A server of an unknown kind is asked for another page next time.
             self._kinds.sort(key=lambda other: other.path == kind.path)
         else:
             self._rates = self._rates or ServerRates(self._kinds[0])
-            self.latest = self._rates.add(page._replace(model=page.model or model), clock.now())
+            server = self._rates.add(page._replace(model=page.model or model), clock.now())
+            is_pipelined = self._process is not None and self._process.is_pipelined
+            self.latest = replace(server, is_pipelined=is_pipelined)
 
     def _recognise(self, text: str) -> client.ServerPage:
         """Parse the page as the first kind of server that fits it, and remember that kind."""

@@ -10,24 +10,42 @@ from gpumon.telemetry.servers.kinds import ServerKind
 _PROGRESS = ("tokens", "prompt_tokens", "progress")
 
 
+def _has_requests(figures: dict[str, float]) -> bool:
+    return bool(figures.get("running") or figures.get("waiting"))
+
+
 class ServerRates:
     def __init__(self, kind: ServerKind) -> None:
         self.kind = kind
         self._pages: deque[tuple[float, dict[str, float]]] = deque()
         self._progress_at = 0.0
+        self._generated: float | None = None
+
+    def stalled_seconds(self, now: float) -> float | None:
+        """Return for how long it has had requests and no progress, by its last page."""
+        figures = self._pages[-1][1] if self._pages else {}
+        if "running" not in figures:
+            return None
+        return round(now - self._progress_at) if _has_requests(figures) else 0
 
     def add(self, page: ServerPage, now: float) -> Server:
         """Take the newest page, and return the server's figures with their recent rates."""
         figures, pages = page.figures, self._pages
         last = pages[-1][1] if pages else {}
-        has_requests = bool(figures.get("running") or figures.get("waiting"))
+        has_requests = _has_requests(figures)
         has_moved = any(figures.get(name) != last.get(name) for name in _PROGRESS)
         if has_moved or not has_requests:
             self._progress_at = now
-        # A counter that fell means a restart. After a rest, earlier pages would dilute the rate.
-        if figures.get("tokens", 0) < last.get("tokens", 0):
+        # A counter that fell means a restart.
+        has_restarted = figures.get("tokens", 0) < last.get("tokens", 0)
+        if (tokens := figures.get("tokens")) is not None:
+            # SGLang's counter appears only when its first request ends.
+            before = 0 if has_restarted else last.get("tokens", 0 if last else tokens)
+            self._generated = (self._generated or 0) + tokens - before
+        if has_restarted:
             pages.clear()
         elif not has_moved and not has_requests:
+            # After a rest, earlier pages would dilute the rate.
             self._pages = pages = deque([pages[-1]] if pages else [])
         pages.append((now, figures))
         while len(pages) > 2 and now - pages[1][0] >= self.kind.rate_seconds:
@@ -44,7 +62,8 @@ class ServerRates:
             None if cache is None or cache > 1 else round(100 * cache, 1),
             round(seconds / requests, 3) if seconds and requests else None,
             figures.get("on_cpu"),
-            round(now - self._progress_at) if "running" in figures else None,
+            self.stalled_seconds(now),
+            generated_tokens=self._generated,
         )
 
     def _increase(self, name: str) -> float | None:

@@ -10,10 +10,9 @@ from textual.containers import VerticalScroll
 from gpumon import units
 from gpumon.diagnosis.limits import MEANINGS, Diagnosis
 from gpumon.diagnosis.stack_evidence import grouped_places
-from gpumon.observer.events import gpu_names
 from gpumon.observer.observer import WINDOW_SECONDS
 from gpumon.report import diagnosis as words
-from gpumon.strings import printable
+from gpumon.strings import gpu_names, printable
 from gpumon.telemetry.jobs import by_job, main_process
 from gpumon.telemetry.procfs import short_command
 from gpumon.telemetry.readings import Gpu
