@@ -10,19 +10,25 @@ import psutil
 PATIENCE = int(os.environ.get("GPUMON_TEST_PATIENCE", 60))
 
 
+def _pauses(timeout):
+    """Yield ever longer pauses, since asking costs CPU that the awaited process needs."""
+    began = time.monotonic()
+    while (waited := time.monotonic() - began) < timeout:
+        yield min(0.02 + waited / 10, 0.15)
+    raise AssertionError("it never came true")
+
+
 def eventually(condition, timeout=PATIENCE):
-    deadline = time.monotonic() + timeout
+    pauses = _pauses(timeout)
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
+        time.sleep(next(pauses))
     return value
 
 
 async def soon(condition, timeout=PATIENCE):
-    deadline = time.monotonic() + timeout
+    pauses = _pauses(timeout)
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(next(pauses))
     return value
 
 

@@ -17,7 +17,8 @@ from pathlib import Path
 
 # TFLOP/s and GB/s of a healthy H100.
 SPEEDS = {"gemm": 720, "bandwidth": 2600, "transfer": 53, "peer": 380, "allreduce": 460}
-_BUFFER_BYTES = 5 * 2**20
+# A little more than one tile, whose length is a prime like the real one's.
+_BUFFER_BYTES, _TILE_ELEMENTS = 80 * 2**10, 16_381
 
 
 def interpreter(folder, gpus, **settings):
@@ -115,6 +116,7 @@ def _install(model, worker):
 
     # On some CPUs torch gives low precisions to oneDNN, which lacks AMD's fp8 type.
     torch.backends.mkldnn.enabled = False
+    worker("benchmarks.tiles").TILE_ELEMENTS = _TILE_ELEMENTS
     gemm, real_product = worker("benchmarks.gemm"), worker("benchmarks.matmul").Product
 
     def small_product(device, precision, shape, *layout):
