@@ -87,14 +87,17 @@ async def test_the_details_show_links_errors_and_the_throttle_band(machine, open
 
 def opened(terminal):
     terminal.wait_for("GEMM on")
-    terminal.wait_for("Not measured yet")
+    # The first frames may lack some widgets, or the first sample.
+    for text in ("Not measured yet", "q Quit", "GiB"):
+        terminal.wait_for(text)
     return bytes(terminal.output)
 
 
 def test_a_locale_that_is_not_utf8_gets_ascii_alone():
     with Terminal([*GPUMON, "--demo"], environment={"LANG": "C"}) as terminal:
-        assert opened(terminal).isascii()
-        assert re.search(r"^> +0 demo .* \d\dC ", terminal.text, re.MULTILINE)
+        opened(terminal)
+        terminal.wait_for(lambda text: re.search(r"^> +0 demo .* \d\dC ", text, re.MULTILINE))
+        assert terminal.output.isascii()
 
 
 @pytest.mark.parametrize(
@@ -105,14 +108,14 @@ def test_a_locale_that_is_not_utf8_gets_ascii_alone():
 def test_few_colours_or_none_still_mark_the_selection_and_the_trouble(environment, forbidden):
     with Terminal([*GPUMON, "--demo"], environment=environment) as terminal:
         assert not re.search(forbidden, opened(terminal))
-        assert "▌  0" in terminal.text
+        terminal.wait_for("▌  0")
         terminal.wait_for("▲ GPU 5")
 
 
 def test_a_light_terminal_gets_the_light_theme_and_a_resize_redraws_everything():
     with Terminal([*GPUMON, "--demo"], environment={"COLORFGBG": "0;15"}) as terminal:
         opened(terminal)
-        assert terminal.screen.buffer[4][6].bg == "ffffff"
+        terminal.wait_for(lambda _: terminal.screen.buffer[4][6].bg == "ffffff")
         terminal.screen.reset()
         terminal.resize(100, 30)
         terminal.wait_for(lambda text: re.search("7 +0%.* free", text) and "q Quit" in text)

@@ -42,8 +42,10 @@ def test_a_step_in_load_reaches_the_graphs_right_edge_in_the_sample_that_reads_i
         for load, top_row_ends in ((100, " █│"), (0, "█ │")):
             scene.set("gpu", utilization=load)
             terminal.wait_for(f" {load}% · SM")
-            terminal.read(0.3)  # the rest of that frame
-            assert terminal.text.splitlines()[2][:50].endswith(top_row_ends)
+            # The rest of that frame must come before the next sample does.
+            terminal.wait_for(
+                lambda text, end=top_row_ends: text.splitlines()[2][:50].endswith(end), timeout=1.2
+            )
 
 
 def test_a_key_that_is_not_utf8_ends_nothing():
@@ -60,7 +62,7 @@ def test_the_demos_burst_runs_on_the_cpu_and_says_so():
         terminal.wait_for("GPU 0 power")
         terminal.press("g")
         terminal.wait_for("No reference")
-        assert "GEMM on the real CPU" in terminal.text and "CPU power" in terminal.text
+        terminal.wait_for(lambda text: "GEMM on the real CPU" in text and "CPU power" in text)
 
 
 def test_a_driver_that_never_starts_holds_up_neither_the_frame_nor_quitting(machine):
