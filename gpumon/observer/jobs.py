@@ -1,5 +1,6 @@
 """Follows jobs from one snapshot to the next, and totals what each has used."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -102,6 +103,8 @@ class JobTracker:
         self.running: dict[Hashable, RunningJob] = {}
         # A launcher that restarts its ranks continues the same job.
         self._ended: dict[Hashable, Job] = {}
+        # When each GPU last had a job whose processes could be seen.
+        self._listed_at: dict[int, float] = {}
 
     def add(
         self, snapshot: Snapshot, seconds: float, diagnoses: Mapping[int, Diagnosis]
@@ -109,14 +112,18 @@ class JobTracker:
         """Count `seconds` of use, and return the jobs that have started and those that ended."""
         gpus, now = {gpu.index: gpu for gpu in snapshot.gpus}, snapshot.instant
         present = _processes_by_job(snapshot)
+        unseen = present.get(job_key(UNSEEN_PROCESS), {})
+        listed = {index for own in present.values() if own is not unseen for index in own}
+        self._listed_at |= dict.fromkeys(listed, now)
         for key, running in self.running.items():
-            if key in present:
-                continue
-            if any(_cannot_be_listed(gpus.get(index)) for index in running.processes):
+            unlisted = [i for i in running.processes if _cannot_be_listed(gpus.get(i))]
+            if key not in present and unlisted:
                 running.seen_at = now
-            # The memory that is still in use there is this job's, not a new and hidden one's.
-            for index in running.processes:
-                present.get(job_key(UNSEEN_PROCESS), {}).pop(index, None)
+                self._listed_at |= dict.fromkeys(unlisted, now)
+        # Memory that is in use just after a job was listed is that job's, not a hidden new one's.
+        for index in unseen.keys() - listed:
+            if now - self._listed_at.get(index, -math.inf) < _ABSENT_SECONDS:
+                del unseen[index]
         sharers = Counter(index for processes in present.values() for index in processes)
         started = []
         for key, processes in present.items():

@@ -213,6 +213,8 @@ def test_a_job_that_already_hangs_is_stuck_and_one_that_spins_from_its_start_get
 def test_memory_that_is_freed_a_moment_after_its_job_ended_is_no_new_job():
     lingering = replace(ASLEEP, processes=())
     assert_events(run((30, TRAINING), (3, lingering), (20, FREE)), ("job_ended", 30))
+    one_by_one = run((30, TRAINING), (3, [lingering, TRAINING]), (20, FREE))
+    assert_events(one_by_one, ("job_ended", 33))
 
 
 def test_a_gpu_that_is_lost_after_a_hang_is_a_new_fault_and_ends_no_job():
