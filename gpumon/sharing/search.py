@@ -22,6 +22,7 @@ from gpumon.telemetry.readings import Gpu, Snapshot
 from gpumon.telemetry.sampler import Sampler
 
 _POLL_SECONDS = 0.5
+_SLOWEST_POLL_SECONDS = 5.0
 # A GPU that failed the passive check is checked again after this long.
 _RECHECK_SECONDS = 60.0
 # A launch chooses in milliseconds. If it takes this long it has been stopped, and others go ahead.
@@ -38,6 +39,7 @@ class SearchResult:
     chosen: Sequence[Gpu]
     available: Sequence[Gpu]
     obstacles: Sequence[Obstacle]
+    launches_ahead: int
 
     @property
     def variables(self) -> dict[str, str | None]:
@@ -69,6 +71,15 @@ class SearchResult:
         return message
 
 
+def poll_seconds(launches_ahead: int, gpu_count: int) -> float:
+    """Return how long a waiting launch sleeps before it reads the GPUs again.
+
+    A long queue would take whole cores from the running jobs if every launch read them often.
+    Each round of launches that goes first takes over a second, for its passive check.
+    """
+    return min(_POLL_SECONDS + launches_ahead // gpu_count, _SLOWEST_POLL_SECONDS)
+
+
 class GpuSearch:
     """One request's search. `began` is its time of arrival, which is its place in the queue."""
 
@@ -95,7 +106,7 @@ class GpuSearch:
             if self._must_wait(answer):
                 on_wait(answer)
             while self._must_wait(answer):
-                time.sleep(_POLL_SECONDS)
+                time.sleep(poll_seconds(answer.launches_ahead, len(answer.all_gpus)))
                 answer = self._attempt(claimed)
             return answer
 
@@ -169,6 +180,7 @@ class GpuSearch:
             choose(available, self._request.count, warned),
             available,
             [obstacles[index] for index in sorted(obstacles)],
+            len(waiters),
         )
 
     def _claim(self, gpus: Sequence[Gpu], claimed: claims.SocketNames) -> SearchResult:

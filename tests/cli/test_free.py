@@ -10,6 +10,7 @@ import pytest
 
 import gpumon as api
 from gpumon.sharing.choice import choose
+from gpumon.sharing.search import poll_seconds
 from gpumon.telemetry import claims, sysfs
 from gpumon.telemetry.readings import Gpu
 from tests.conftest import GPUMON
@@ -140,6 +141,11 @@ def test_more_waiters_than_gpus_all_run_and_never_share_a_gpu(machine, tmp_path)
     command = [*GPUMON, "free", "--gpus", "0-2", "--wait", "--", "sh", "-c", job]
     launches = [subprocess.Popen(command, cwd=tmp_path) for _ in range(7)]
     assert [launch.wait(120) for launch in launches] == [0] * 7
+
+
+def test_only_the_front_of_the_queue_reads_the_gpus_often():
+    pauses = [poll_seconds(ahead, gpu_count=8) for ahead in (0, 7, 8, 31, 1000)]
+    assert pauses == [0.5, 0.5, 1.5, 3.5, 5.0]
 
 
 def test_a_claim_lasts_while_the_command_outlives_a_killed_gpumon(machine, gpumon):
