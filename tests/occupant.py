@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 # In a container gpumon names only processes that have a GPU's device file mapped.
 _CODE = (
-    "import mmap,sys;f=open(sys.argv[-1],'r+b');m=mmap.mmap(f.fileno(),0);print(flush=True);input()"
+    "import mmap,sys;f=open(sys.argv[-1],'r+b');m=mmap.mmap(f.fileno(),0);"
+    "print(flush=True);sys.stdin.read()"
 )
 
 
