@@ -1,6 +1,7 @@
 """Damage is reported wherever in a file it is, and all that can be read is read."""
 
 import gzip
+import json
 import re
 from contextlib import closing
 
@@ -133,3 +134,18 @@ def test_a_log_without_utilization_does_not_call_a_used_gpu_free(tmp_path, mebib
     heading = "timestamp, index, name, memory.used [MiB], power.draw [W]\n"
     (tmp_path / "log.csv").write_text("".join([heading, *rows]))
     assert played(tmp_path / "log.csv")[-1].gpus[0].use == use
+
+
+def test_a_rewritten_recording_keeps_its_ending_or_says_that_it_was_lost(gpumon, tmp_path):
+    path = tmp_path / "run.jsonl"
+    gpumon("log", "--demo", "--output", path, "--", "sh", "-c", "exit 3")
+    snapshots = [json.loads(line, parse_int=float) for line in path.read_text().splitlines()]
+
+    def replayed():
+        path.write_text("".join(f"{json.dumps(snapshot)}\n" for snapshot in snapshots))
+        return gpumon("replay", path, "--summary")
+
+    assert "ended with exit code 3" in replayed().stdout
+    last = next(line for line in reversed(snapshots) if "observed" in line)
+    del last["observed"]["events"][0]["message"]
+    assert "had to be left out" in replayed().stderr
