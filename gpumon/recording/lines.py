@@ -122,9 +122,10 @@ def read_line(line: bytes) -> Sample | RecordedResult | None:
         if document.get("kind") == "snapshot":
             tidied = kinds.document("snapshot", parse_snapshot(document))
             tidied["interval_seconds"] = document.get("interval_seconds")
-            # JSON tools may write 3 as 3.0, which only the lenient conversion takes.
-            observed = msgspec.convert(document.get("observed"), Observed | None, strict=False)
-            return msgspec.structs.replace(msgspec.convert(tidied, Sample), observed=observed)
+            sample = msgspec.convert(tidied, Sample)
+            if (observed := document.get("observed")) is not None:
+                sample.observed = parse(Observed, observed)
+            return sample
     except ValueError as error:
         raise DocumentError(f"a value is out of range ({error})") from None
     return None
